@@ -1,0 +1,1 @@
+"""Equations as text, and their discretisation on splines."""

@@ -1,0 +1,1 @@
+"""The birth-death kernel, its moves, and the searches and diagnostics around it."""

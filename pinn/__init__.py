@@ -1,0 +1,1 @@
+"""The gradient-weighted physics-informed network (gws-PINN)."""

@@ -1,0 +1,3 @@
+from saltus.command import main
+
+main(prog_name="saltus")
