@@ -1,0 +1,1 @@
+"""Equation discovery, and the solver's front door."""

@@ -1,0 +1,1 @@
+"""The main job: where a coefficient jumps, and to what."""

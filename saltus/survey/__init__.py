@@ -1,0 +1,1 @@
+"""Surveys that map thresholds with few readings."""
