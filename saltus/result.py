@@ -40,6 +40,11 @@ class Result(ABC):
         self.tree = tree
 
     @classmethod
+    def from_tree(cls, tree: xr.DataTree) -> Self:
+        """The result that a saved tree holds."""
+        return cls(tree)
+
+    @classmethod
     def build(cls, groups: dict[str, xr.Dataset], *, summary: dict[str, Any], settings: dict[str, Any]) -> Self:
         """Assemble a new result, and raise each of `summary["warnings"]` as a `SaltusWarning`."""
         tree = xr.DataTree.from_dict(groups)
@@ -119,7 +124,7 @@ def load(path: str | PathLike[str]) -> Any:
     kind = getattr(saltus, tree.attrs.get("kind", ""), None)
     if not (isinstance(kind, type) and issubclass(kind, Result)):
         raise InputError(f"{path} is not a result saved by saltus.")
-    return kind(tree)
+    return kind.from_tree(tree)
 
 
 def estimate(draws: np.ndarray) -> dict[str, float]:
