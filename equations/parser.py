@@ -1,0 +1,195 @@
+"""Equation text to symbols. Python's parser gives the tree; nothing in it is ever evaluated."""
+
+import ast
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import sympy
+
+from saltus.equations.errors import InputError
+from saltus.equations.symbols import MAX_ORDER, Calculus, Form, add, jet, symbol
+
+MAX_LENGTH = 2000
+MAX_NESTING = 20
+MAX_EXPONENT = 50
+FUNCTIONS = {
+    name: getattr(sympy, name)
+    for name in (
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "exp",
+        "log",
+        "sqrt",
+        "erf",
+        "sign",
+    )
+} | {"abs": sympy.Abs, "ln": sympy.log, "arctan": sympy.atan, "arcsin": sympy.asin, "arccos": sympy.acos}
+
+_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_TOKEN = re.compile(rf"(?P<number>{_NUMBER})|(?<=\))_(?P<by>\w+)|(?P<name>[^\W\d_]\w*)|(?P<sign>\*\*|[-+*/^()=,])|\S")
+
+
+@dataclass(frozen=True)
+class Text:
+    """The two sides of an equation or a condition, as trees whose names are the user's."""
+
+    source: str
+    sides: tuple[ast.expr, ...]
+
+    @classmethod
+    def read(cls, source: str) -> "Text":
+        if not isinstance(source, str):
+            raise InputError(f"An equation is text, such as 'u_t = c*u_xx', not {source!r}.")
+        if len(source) > MAX_LENGTH:
+            raise InputError(f"The equation has {len(source)} characters; the limit is {MAX_LENGTH}.")
+        # Names are swapped for placeholders, so that `lambda` and the like are ordinary names.
+        names: dict[str, str] = {}
+        pieces, depth = [], 0
+        for token in _TOKEN.finditer(source.replace("\N{MINUS SIGN}", "-")):
+            if not token.lastgroup:
+                raise InputError(f"Cannot read {source!r}: {token[0]!r} has no meaning in an equation.")
+            depth += {"(": 1, ")": -1}.get(token[0], 0)
+            if depth > MAX_NESTING:
+                raise InputError(f"The equation's brackets are nested more than {MAX_NESTING} deep.")
+            if token.lastgroup == "sign":
+                pieces.append({"^": "**", "=": "=" if depth else "\n"}.get(token[0], token[0]))
+            else:
+                names[placeholder := f"n{len(names)}"] = token[token.lastgroup]
+                pieces.append(f"[{placeholder}]" if token.lastgroup == "by" else placeholder)
+        try:
+            sides = tuple(ast.parse(side.strip(), mode="eval").body for side in " ".join(pieces).split("\n"))
+        except (SyntaxError, RecursionError, MemoryError):
+            raise InputError(
+                f"Cannot read {source!r}: check its brackets and signs, and write products with *."
+            ) from None
+        if len(sides) > 2:
+            raise InputError(f"Cannot read {source!r}: it has more than one '='.")
+        for node in (node for side in sides for node in ast.walk(side)):
+            if isinstance(node, ast.Name):
+                node.id = names[node.id]
+            elif isinstance(node, ast.keyword) and node.arg:
+                node.arg = names[node.arg]
+        return cls(source, sides)
+
+    def nodes(self) -> Iterator[ast.AST]:
+        return (node for side in self.sides for node in ast.walk(side))
+
+
+def subscripts(letters: str, known: Collection[str]) -> list[str] | None:
+    """The coordinates that a subscript such as `xxt` or `depth_depth` spells, if `known` holds them all."""
+    if not known:
+        return None
+    found = re.findall("|".join(map(re.escape, sorted(filter(None, known), key=len, reverse=True))), letters)
+    return found if found and "".join(found).replace("_", "") == letters.replace("_", "") else None
+
+
+def derivative_of(name: str, functions: Collection[str], known: Collection[str]) -> tuple[str, list[str]] | None:
+    """The function and the coordinates that a name such as `u_xx` stands for."""
+    for function in sorted(functions, key=len, reverse=True):
+        if name.startswith(f"{function}_") and (axes := subscripts(name[len(function) + 1 :], known)):
+            return function, axes
+    return None
+
+
+@dataclass(frozen=True)
+class Parser:
+    """Turns trees into forms. `functions` names every field, input and unknown."""
+
+    calculus: Calculus
+    functions: Collection[str]
+
+    def equation(self, text: Text) -> Form:
+        """The left side minus the right side."""
+        left, *right = (self.read(side, text) for side in text.sides)
+        return add(left, *(self.calculus.times(sympy.S.NegativeOne, side) for side in right))
+
+    def read(self, node: ast.expr, text: Text) -> Form:
+        try:
+            form = self._form(node)
+        except RecursionError:
+            raise InputError(f"Cannot read {text.source!r}: it has too many terms.") from None
+        except InputError as error:
+            raise InputError(f"In {text.source!r}: {error}") from None
+        return form
+
+    def plain(self, form: Form) -> sympy.Expr:
+        if any(any(orders) and flux != 0 for orders, flux in form.items()):
+            raise InputError("A flux's derivative can be added and scaled, but not used in a function or a power.")
+        return form[self.calculus.zero]
+
+    def _form(self, node: ast.expr) -> Form:
+        calculus = self.calculus
+        match node:
+            case ast.Name(name):
+                return self._name(name)
+            case ast.Subscript(bracket, ast.Name(letters)):
+                if not (axes := subscripts(letters, calculus.coords)):
+                    raise InputError(f"The subscript {letters!r} does not name coordinates.")
+                return self._differentiate(self._form(bracket), axes)
+            case ast.UnaryOp(sign, operand):
+                return calculus.times(sympy.Integer(-1 if isinstance(sign, ast.USub) else 1), self._form(operand))
+            case ast.BinOp(left, ast.Add() | ast.Sub() as sign, right):
+                factor = sympy.Integer(-1 if isinstance(sign, ast.Sub) else 1)
+                return add(self._form(left), calculus.times(factor, self._form(right)))
+            case ast.BinOp(left, ast.Mult(), right):
+                factor, form = sorted([self._form(left), self._form(right)], key=len)
+                return calculus.times(self.plain(factor), form)
+            case ast.BinOp(left, ast.Div(), right):
+                return calculus.times(_finite(1 / self.plain(self._form(right))), self._form(left))
+            case ast.BinOp(left, ast.Pow(), right):
+                base, exponent = self.plain(self._form(left)), self.plain(self._form(right))
+                if exponent.is_number and abs(exponent) > MAX_EXPONENT:
+                    raise InputError(f"An exponent is above the limit of {MAX_EXPONENT}.")
+                return {calculus.zero: _finite(base**exponent)}
+            case ast.Call(ast.Name(name), arguments, []) if name in calculus.unknowns:
+                if tuple(getattr(argument, "id", None) for argument in arguments) != calculus.unknowns[name]:
+                    raise InputError(f"{name} is followed by a bracket. Write a product with *.")
+                return self._name(name)
+            case ast.Call(ast.Name(name), [argument], []) if name in FUNCTIONS:
+                return {calculus.zero: _finite(FUNCTIONS[name](self.plain(self._form(argument))))}
+            case ast.Call(ast.Name(name)):
+                raise InputError(f"{name}(...) is not one of the functions of one argument: {', '.join(FUNCTIONS)}.")
+        raise InputError("Only numbers, names, + - * / ^, brackets and functions can stand in an equation.")
+
+    def _name(self, name: str) -> Form:
+        calculus = self.calculus
+        if re.fullmatch(_NUMBER, name):
+            value = sympy.Integer(name) if name.isdigit() and len(name) < 10 else sympy.Float(float(name), 17)
+            return {calculus.zero: _finite(value)}
+        if found := derivative_of(name, self.functions, calculus.coords):
+            if found[0] in calculus.unknowns:
+                raise InputError(f"{name} differentiates a coefficient that jumps. Write a flux, such as (k*u_x)_x.")
+            return self._differentiate({calculus.zero: jet(found[0], calculus.zero)}, found[1])
+        if name in calculus.coords:
+            return {calculus.zero: symbol(name)}
+        if name in self.functions:
+            return {calculus.zero: jet(name, calculus.zero)}
+        if name == "pi":
+            return {calculus.zero: sympy.pi}
+        raise InputError(f"The symbol {name!r} is not a column of the data, an unknown or a derivative of a field.")
+
+    def _differentiate(self, form: Form, axes: list[str]) -> Form:
+        if len(axes) > MAX_ORDER:
+            raise InputError(f"A derivative has order {len(axes)}; the limit is {MAX_ORDER}.")
+        for axis in axes:
+            form = self.calculus.derivative(form, self.calculus.coords.index(axis))
+        return form
+
+
+def _finite(expression: sympy.Expr) -> sympy.Expr:
+    """Refuse what no float can hold, before a tower of powers can use up the memory."""
+    parts = [expression] if expression.is_number else [part for part in expression.args if part.is_number]
+    for part in parts:
+        if not (value := part.evalf()).is_Number or not value.is_finite or (value and not 1e-300 < abs(value) < 1e300):
+            raise InputError("A constant in it is infinite, complex or beyond the range of a float.")
+    if any(power.exp.is_number and abs(power.exp) > MAX_EXPONENT for power in expression.atoms(sympy.Pow)):
+        raise InputError(f"An exponent is above the limit of {MAX_EXPONENT}.")
+    return expression
