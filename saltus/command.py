@@ -33,6 +33,20 @@ class Output(click.Path):
         return super().convert(value, param, ctx)
 
 
+class Range(click.ParamType):
+    """NAME=A:B, as (name, (A, B))."""
+
+    name = "NAME=A:B"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        name, _, ends = value.partition("=")
+        try:
+            low, high = map(float, ends.split(":"))
+        except ValueError:
+            self.fail(f"{value!r} is not a name and two numbers, such as x=0:6.28", param, ctx)
+        return name.strip(), (low, high)
+
+
 @click.group()
 def main() -> None:
     """Find where a PDE's coefficient jumps, and to what, with honest intervals."""
