@@ -11,7 +11,10 @@ from saltus.inference.target import Point, Target, Values
 
 
 class Moves(Protocol):
-    """The moves for one family of models. Hashable, so that equal kernels share a compilation."""
+    """The moves for one family of models. Hashable, so that equal kernels share a compilation.
+
+    Sites that a start leaves out are drawn from their priors, unless the moves have a `start(given, target)` for that.
+    """
 
     @property
     def counts(self) -> Mapping[str, str]:
@@ -45,7 +48,8 @@ class BirthDeath(MCMCKernel):
     ) -> State:
         target = self.target(model_args, model_kwargs)
         rng_key, key = jax.random.split(rng_key)
-        return State(*target.point(target.complete(init_params or {}, key)), rng_key)
+        given, start = init_params or {}, getattr(self.moves, "start", None)
+        return State(*target.point(start(given, target) if start else target.complete(given, key)), rng_key)
 
     def sample(self, state: State, model_args: Any, model_kwargs: Any) -> State:
         rng_key, key = jax.random.split(state.rng_key)

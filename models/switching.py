@@ -1,0 +1,149 @@
+"""Regimes that follow a Markov chain: the forward filter, backward sampling and smoothing."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.typing import ArrayLike
+
+from saltus.models.hidden import Chunks, Hidden, at, put
+
+
+def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Ask XLA to compile `function` whole. On a CPU it would dispatch each operation of a loop, three times slower."""
+    return lambda *args: set_xla_metadata(jax.jit(function)(*args), xla_cpu_small_call="true", inlineable="false")
+
+
+class Switching(Hidden):
+    """A series whose regime starts anywhere alike, and then follows a Markov chain. See `Hidden` for the rest.
+
+    Parameters
+    ----------
+    weight : Array, shape (slots, slots)
+        The odds of moving from one regime to another, against staying. The diagonal is not read.
+    memory : Array, optional
+        The correlation of each reading's noise with the one before, broadcast to (slots, columns). The noise starts
+        afresh after a switch or a gap. `reading` must then be a location-scale family with a mean.
+    """
+
+    def __init__(
+        self,
+        reading: Callable[[Array], dist.Distribution],
+        weight: ArrayLike,
+        count: ArrayLike,
+        shape: tuple[int, ...],
+        *,
+        memory: ArrayLike | None = None,
+        outliers: tuple[ArrayLike, dist.Distribution] | None = None,
+    ) -> None:
+        super().__init__(reading, weight, count, shape, outliers=outliers)
+        if memory is not None:
+            self.memory = jnp.broadcast_to(memory, (self.slots, *(shape[1:] or (1,))))
+
+    def odds(self) -> Array:
+        return jnp.where(jnp.eye(self.slots, dtype=bool), 1, jnp.where(self.alive, self.weight, 0))
+
+    def _stay_and_move(self) -> tuple[Array, Array]:
+        transition, same = self.transition(), jnp.eye(self.slots, dtype=bool)
+        return jnp.where(same, transition, 0).sum(1), jnp.where(same, 0, transition)
+
+    def _filter(self, chunks: Chunks, *, keep: bool) -> tuple[Array, Array]:
+        """Each row's log density given the rows before, shape (chunks, rows), and with `keep` the filter's history.
+
+        The history has shape (chunks, rows, 2, slots). Up to a factor for each row, it holds the chance of having just
+        entered each regime and that of having stayed in it, given the readings so far.
+        """
+        stay, move = self._stay_and_move()
+
+        def advance(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            prior, log_probs, history = carry
+            densities, log_scale = self.densities(chunks, index)
+            rows = jnp.minimum(chunks.length - index * chunks.size, chunks.size)
+            prior, totals, kept = _forward(stay, move, prior, densities, rows)
+            log_probs = put(log_probs, jnp.log(totals) + log_scale, index)
+            return prior, log_probs, put(history, kept, index) if keep else history
+
+        start = jnp.stack([self.alive / self.count, jnp.zeros(self.slots)]).astype(float)
+        shape = chunks.values.shape[:2]
+        return chunks.fold(advance, (start, jnp.zeros(shape), jnp.zeros((*shape, 2, self.slots) if keep else ())))[1:]
+
+    def log_prob(self, value: Array) -> Array:
+        """The log density of each row given the rows before it."""
+        return self._filter(Chunks.of(value), keep=False)[0].ravel()[: len(value)]
+
+    def sample_states(self, key: Array, chunks: Chunks) -> Array:
+        history, (_, move) = self._filter(chunks, keep=True)[1], self._stay_and_move()
+        uniform = jax.random.uniform(key, chunks.values.shape[:2])
+        states = _backward(move, history.reshape(-1, 2, self.slots), uniform.ravel(), chunks.length)
+        return states.reshape(uniform.shape)
+
+    def smooth(self, y: Array) -> tuple[Array, Array]:
+        chunks = Chunks.of(y)
+        log_probs, history = self._filter(chunks, keep=True)
+        chances = _smooth(self._stay_and_move()[1], history.reshape(-1, 2, self.slots), chunks.length)
+        return chances[: len(y)], log_probs.ravel()[: len(y)]
+
+
+@one_kernel
+def _forward(stay: Array, move: Array, prior: Array, densities: Array, rows: Array) -> tuple[Array, Array, Array]:
+    """Filter one chunk. `prior` holds the chances of entering and of staying in each regime at its first row."""
+
+    def step(row: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        prior, totals, history = carry
+        joint = prior * at(densities, row)
+        chance = joint[0] + joint[1]
+        total = chance.sum()
+        prior = jnp.stack([chance @ move, chance * stay]) * (1 / total)
+        return prior, put(totals, total, row), put(history, joint, row)
+
+    densities = densities.T
+    return lax.fori_loop(0, rows, step, (prior, jnp.ones(len(densities)), jnp.zeros((len(densities), *prior.shape))))
+
+
+@one_kernel
+def _backward(move: Array, history: Array, uniform: Array, length: Array) -> Array:
+    """Draw a path from the last row to the first. One uniform number decides both whether and where it switches."""
+    slots = len(move)
+    below = jnp.tri(slots)
+
+    def choose(weights: Array, share: Array) -> Array:
+        ends = (below * weights).sum(1)
+        return jnp.sum(ends[:-1] < share * ends[-1], dtype=jnp.int32)
+
+    def step(back: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        regime, states = carry
+        row = length - 2 - back
+        entered, stayed = (at(part, regime) for part in at(history, row + 1))
+        share = (1 - at(uniform, row)) * (entered + stayed)
+        regime = lax.cond(
+            share > entered,
+            lambda: regime,
+            lambda: choose(at(history, row).sum(0) * at(move.T, regime), share / entered),
+        )
+        return regime, put(states, regime, row)
+
+    last = choose(at(history, length - 1).sum(0), 1 - at(uniform, length - 1))
+    return lax.fori_loop(0, length - 1, step, (last, jnp.full(len(history), last)))[1]
+
+
+@one_kernel
+def _smooth(move: Array, history: Array, length: Array) -> Array:
+    """The chances that `_backward` draws from. Rows past the last reading repeat its chances."""
+    tiny = jnp.finfo(move.dtype).tiny
+
+    def step(back: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        later, chances = carry
+        row = length - 2 - back
+        (entered, stayed), now = at(history, row + 1), at(history, row).sum(0)
+        came = now[:, None] * move
+        entering = later * (entered / (entered + stayed + tiny))
+        chance = later - entering + (came / (came.sum(0) + tiny) * entering).sum(1)
+        return chance, put(chances, chance, row)
+
+    last = at(history, length - 1).sum(0)
+    last /= last.sum()
+    return lax.fori_loop(0, length - 1, step, (last, jnp.broadcast_to(last, (len(history), len(move)))))[1]
