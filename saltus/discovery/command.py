@@ -1,1 +1,66 @@
-"""The command."""
+"""The `discover` and `solve` commands."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+import saltus
+from saltus.command import Range, job
+
+if TYPE_CHECKING:
+    from saltus.result import Result
+
+Ranges = tuple[tuple[str, tuple[float, float]], ...]
+
+
+@job
+@click.argument("data")
+@click.option("--coords", help="The coordinates' columns, such as x,t. By default they are told from their names.")
+@click.option("--fields", help="The columns to find equations for. By default, all the other numeric ones.")
+@click.option("--records", multiple=True, help="A column that labels separate records of one system.")
+@click.option("--max-order", type=int, help="The highest derivative. By default 2 in time and 4 in space.")
+@click.option("--token", multiple=True, help="An expression or a column that terms may hold, such as 1/x.")
+@click.option("--parameter", type=Range(), multiple=True, help="The range of a number to fit in a token.")
+def discover(
+    data: str,
+    coords: str | None,
+    fields: str | None,
+    records: tuple[str, ...],
+    max_order: int | None,
+    token: tuple[str, ...],
+    parameter: Ranges,
+    seed: int,
+) -> "Result":
+    """Find the equations that DATA obeys, their rivals and how sure they are."""
+    return saltus.discover(
+        data,
+        coords=coords,
+        fields=fields,
+        records=records,
+        max_order=max_order,
+        tokens=token,
+        parameters=dict(parameter),
+        seed=seed,
+    )
+
+
+@job
+@click.option("--equation", multiple=True, required=True, help="One for each field, such as 'u_t = 0.1*u_xx'.")
+@click.option("--condition", multiple=True, help="An initial or boundary value, such as 'u(t=0) = sin(x)'.")
+@click.option("--domain", type=Range(), multiple=True, help="A coordinate and its ends.")
+@click.option("--periodic", type=Range(), multiple=True, help="A coordinate that wraps around, and its ends.")
+@click.option("--at", help="A table of points at which to report the fields.")
+@click.option("--tolerance", type=float, default=1e-5, show_default=True, help="The relative error to aim for.")
+def solve(
+    equation: tuple[str, ...],
+    condition: tuple[str, ...],
+    domain: Ranges,
+    periodic: Ranges,
+    at: str | None,
+    tolerance: float,
+    seed: int,
+) -> "Result":
+    """Solve differential equations, by a method chosen from their form."""
+    wraps = [name for name, _ in periodic]
+    ends = dict(domain + periodic)
+    return saltus.solve(equation, conditions=condition, domain=ends, periodic=wraps, at=at, tolerance=tolerance)
