@@ -80,9 +80,6 @@ def update(key: Array, z: Values, target: Target, drawn: Allocation, *, walks: i
     chunks = Chunks.of(model.y)
     start, unravel = ravel_pytree([z[name] for name in model.latent])
     blocks, live = _blocks(model), ravel_pytree([alive(site, z["count"]) for site in model.latent.values()])[0]
-    # The size of a step for a value without bounds is a guess; the steps span four powers of ten around it.
-    unit = jnp.nan_to_num(jnp.nanmax(chunks.values[0]) - jnp.nanmin(chunks.values[0])) + 1e-3 * jnp.isnan(model.y).all()
-    unit = jnp.where(unit > 0, unit, 1)
 
     def values(x: Array) -> Values:
         return {**z, **dict(zip(model.latent, unravel(x)))}
@@ -108,7 +105,9 @@ def update(key: Array, z: Values, target: Target, drawn: Allocation, *, walks: i
         chosen &= jnp.logical_not(walking) | (whole < 0.3) | (rank == (member * chosen.sum()).astype(int))
         stride = (2 * direction - 1) * 10 ** (0.5 - size * bounds.pick(4.0, 1.5, 3.0))
         walked = bounds.pick(
-            x + stride * unit, bounds.low + (x - bounds.low) * jnp.exp(stride), x + stride * (bounds.high - bounds.low)
+            x + stride * chunks.span,
+            bounds.low + (x - bounds.low) * jnp.exp(stride),
+            x + stride * (bounds.high - bounds.low),
         )
 
         def propose(fit: Fit) -> Array:

@@ -12,56 +12,100 @@ from numpyro.distributions import biject_to
 from saltus.inference.allocation import allocate
 from saltus.inference.births import birth_death
 from saltus.inference.gibbs import update
-from saltus.inference.slots import COUNTS, Site, Slots, trace_with
+from saltus.inference.slots import COUNTS, Site, Slots, check_site, trace_with
+from saltus.inference.splits import split_merge
 from saltus.inference.target import Point, Target, Values
-from saltus.models.hidden import Chunks
+from saltus.models.hidden import Chunks, Hidden
 
 
 @dataclass(frozen=True)
 class RegimeMoves:
+    """One sweep for a model that ends in a `Mixture` or `Switching` distribution. Zero turns a move off.
+
+    The model has sites "count", "level" and "weight", and keeps what belongs to a regime in the plate "regime".
+    Beside those sites, each draw records:
+
+    - "dwell": the time that the birth-death process spent at each count from 0, out of 1;
+    - "occupancy": the readings in each slot, in one draw of the regimes;
+    - "regime_sd": the standard deviation of a reading in each slot;
+    - "transition": the transition matrix, or a mixture's normalised weights as one row.
+
+    Parameters
+    ----------
+    birth_rate : float
+        The births expected in a sweep.
+    informed : float
+        The share of births whose level is put near a reading, and not drawn from its prior. Less than 1.
+    splits : int
+        Splits or merges tried in a sweep.
+    gibbs : bool
+        Whether to update each site from its fitted conditional, which is exact if its prior is conjugate.
+    walks : int
+        Random-walk steps in a sweep.
+    rows : int
+        A series of more rows than this has births and splits in proportionally fewer sweeps: each costs several passes
+        over the data, and the more data there is, the less the count is in doubt.
+    """
+
     birth_rate: float = 1.0
     informed: float = 0.5
     splits: int = 2
     gibbs: bool = True
     walks: int = 2
-    patience: int = 2000
+    rows: int = 1000
 
     @property
     def counts(self) -> Mapping[str, str]:
         return COUNTS
 
     def start(self, given: Mapping[str, Any], target: Target) -> Values:
-        z: Values = {}
+        """The first state. A value that is missing, NaN or outside its support starts at the centre of its prior."""
+        z: Values = {"count": jnp.asarray(given.get("count", 1), int)}
 
         def choose(site: Site) -> Array:
             name, prior = site["name"], site["fn"]
-            if name == "count":
-                z[name] = jnp.asarray(given.get(name, 1), int)
-                return z[name]
-            value = biject_to(prior.support)(jnp.zeros(prior.shape()))
-            for better in (prior.mean, given.get(name, jnp.nan)):
-                value = jnp.where(prior.support(better) & jnp.isfinite(better), better, value)
-            z[name] = value
-            return value
+            if name != "count":
+                check_site(site)
+                z[name] = biject_to(prior.support)(jnp.zeros(prior.shape()))
+                for better in (_moment(prior, "mean"), given.get(name, jnp.nan)):
+                    z[name] = jnp.where(prior.support(better) & jnp.isfinite(better), better, z[name])
+            return z[name]
 
         trace_with(target, choose)
-        slots = Slots(target, z).hidden.slots
-        return {**z, "dwell": jnp.zeros(slots + 1), "occupancy": jnp.zeros(slots)}
+        model = Slots(target, z)
+        model.check()
+        slots = model.hidden.slots
+        return {**z, "dwell": jnp.zeros(slots + 1), "occupancy": jnp.zeros(slots), **_records(model)}
 
     def __call__(self, key: Array, point: Point, target: Target) -> Point:
         pace_key, birth_key, split_key, state_key, update_key = jax.random.split(key, 5)
-        z = point.z
-        model = Slots(target, z)
+        model = Slots(target, point.z)
         chunks = Chunks.of(model.y)
 
         def restructure(z: Values) -> Values:
             if self.birth_rate:
                 z, dwell = birth_death(birth_key, z, target, birth_rate=self.birth_rate, informed=self.informed)
                 z = {**z, "dwell": dwell}
-            return z
+            return split_merge(split_key, z, target, tries=self.splits) if self.splits else z
 
-        z = {**z, "dwell": (jnp.arange(model.hidden.slots + 1) == z["count"]).astype(float)}
-        z = lax.cond(jax.random.uniform(pace_key) * chunks.length < self.patience, restructure, lambda z: z, z)
+        z = {name: point.z[name] for name in ("count", *model.latent)}
+        z["dwell"] = (jnp.arange(model.hidden.slots + 1) == z["count"]).astype(float)
+        # The clock for every move is independent of the state: Gibbs sweeps after each birth or death would bias p(K).
+        z = lax.cond(jax.random.uniform(pace_key) * chunks.length < self.rows, restructure, lambda z: z, z)
         drawn = allocate(state_key, Slots(target, z).hidden, chunks)
         z = update(update_key, z, target, drawn, walks=self.walks, fits=self.gibbs)
-        return target.point({**z, "occupancy": drawn.occupancy})
+        return target.point({**z, "occupancy": drawn.occupancy, **_records(Slots(target, z))})
+
+
+def _records(model: Slots) -> Values:
+    hidden: Hidden = model.hidden
+    columns = hidden.event_shape or (1,)
+    variance = jax.vmap(lambda k: jnp.full(columns, _moment(hidden.reading(k), "variance"), float))
+    return {"regime_sd": jnp.sqrt(variance(jnp.arange(hidden.slots))), "transition": hidden.transition()}
+
+
+def _moment(distribution: Any, name: str) -> Any:
+    try:
+        return getattr(distribution, name)
+    except NotImplementedError:
+        return jnp.nan

@@ -44,6 +44,32 @@ class Slots:
         self.y: Array = readings["value"]
         self.latent = {name: site for name, site in self.sites.items() if not site["is_observed"] and name != "count"}
 
+    @property
+    def own(self) -> dict[str, int]:
+        """The slot axis of each site, "weight" aside, that has a value for each regime."""
+        return {name: slot_axes(site)[0] for name, site in self.latent.items() if slot_axes(site) and name != "weight"}
+
+    def check(self) -> None:
+        """Refuse a model that the moves would misread."""
+        if "count" not in self.sites or "level" not in self.own or "weight" not in self.latent:
+            raise InputError(
+                "A regime model needs a site 'count', and sites 'level' and 'weight' in the plate 'regime'."
+            )
+        weight, slots = self.latent["weight"], self.hidden.slots
+        if not weight["fn"].shape() == self.hidden.weight.shape == (slots,) * len(slot_axes(weight)):
+            raise InputError("Put 'weight' in the plate 'regime' alone, or for Switching in 'next' and then 'regime'.")
+        for name in self.own:
+            if slot_axes(self.latent[name]) != [-len(self.latent[name]["fn"].shape())]:
+                raise InputError(f"The site {name!r} must have the plate 'regime' as its first axis, and not 'next'.")
+        columns = self.hidden.event_shape
+        if self.latent["level"]["fn"].shape() not in [
+            (slots, *columns),
+            *[(slots,), (slots, 1)] * (columns in [(), (1,)]),
+        ]:
+            raise InputError(
+                "Put 'level' in the plate 'column' and then 'regime', so that each regime has a row of them."
+            )
+
     def log_prior(self, *, slot: ArrayLike | None = None) -> Array:
         """The log density of all but the readings; or of only the values that would die with `slot`."""
         total = jnp.zeros(())
@@ -65,6 +91,15 @@ class Slots:
             for axis in slot_axes(site):
                 z[name] = jnp.take(z[name], order, axis, mode="clip")
         return z
+
+
+def check_site(site: Site) -> None:
+    """Refuse a latent site that the moves could not update."""
+    if site["fn"].support.is_discrete or site["fn"].event_shape:
+        raise InputError(
+            f"The site {site['name']!r} is discrete or has an event shape. Apart from 'count', the sites of a regime"
+            " model are real numbers, with a plate for each axis."
+        )
 
 
 def log_site(site: Site) -> Array:

@@ -37,6 +37,12 @@ class Chunks(NamedTuple):
     def size(self) -> int:
         return self.values.shape[1]
 
+    @property
+    def span(self) -> Array:
+        """The range of the first readings, or 1 if they have none: a guess at the units, for sizing proposals."""
+        span = jnp.nanmax(self.values[0]) - jnp.nanmin(self.values[0])
+        return jnp.where(span > 0, span, 1)
+
     def fold(self, step: Callable[[Array, Any], Any], carry: Any, *, reverse: bool = False) -> Any:
         """Pass `carry` through `step(index, carry)` for each chunk that holds readings."""
         used = (self.length + self.size - 1) // self.size

@@ -1,0 +1,93 @@
+"""Running the chains for a series: from low and high counts, and for as long as the answer needs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from saltus.inference.chains import last_values, run_chains
+from saltus.inference.kernel import BirthDeath
+from saltus.inference.regimes import RegimeMoves
+from saltus.inference.slots import Slots
+from saltus.inference.target import Values
+from saltus.models.scale import Scale
+from saltus.regimes.draws import Draws
+from saltus.regimes.starts import first_values, pilot
+
+# Draws for each call of the compiled sampler.
+BLOCK = 25
+WARM_UP = 150
+# A series longer than this warms up on excerpts of this length, and then settles on the whole for one block.
+PILOT_ROWS = 4096
+
+
+class Layout(NamedTuple):
+    blank: dict[str, np.ndarray]  # a state full of NaN
+    plates: dict[str, tuple[str, ...]]  # the names of each latent site's axes
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A kernel and the series that it runs on."""
+
+    kernel: BirthDeath
+    y: np.ndarray
+    scale: Scale
+
+    def args(self, y: np.ndarray | None = None) -> tuple[np.ndarray, Scale]:
+        """The model's arguments, for the series or a shorter one. Padding lets similar series share a compilation."""
+        y = self.y if y is None else y
+        powers = int(np.ceil(np.log2(max(len(self.y), 128))))
+        size = 2 ** (powers + (powers < 13 and powers % 2 == 0))
+        return np.pad(y, ((0, size - len(y)), (0, 0)), constant_values=np.nan), self.scale
+
+    @cached_property
+    def layout(self) -> Layout:
+        target, plates = self.kernel.target(self.args(), {}), {}
+
+        def start() -> Values:
+            z = RegimeMoves().start({}, target)
+            for name, site in Slots(target, z).latent.items():
+                named = {plate.dim: plate.name for plate in site["cond_indep_stack"]}
+                plates[name] = tuple(named.get(axis, f"{name}_axis{-axis}") for axis in range(-z[name].ndim, 0))
+            return z
+
+        return Layout({name: np.full(value.shape, np.nan) for name, value in jax.eval_shape(start).items()}, plates)
+
+
+def sample(problem: Problem, rng: np.random.Generator, bar: tqdm, *, draws: int | None, k: int | None) -> Draws:
+    """Warm up, and then take `draws` for each chain, or by default enough to settle the count and the levels."""
+    blank = problem.layout.blank
+    state = [blank | values for values in first_values(problem.y, blank, len(blank["weight"]), rng)]
+
+    def advance(args: tuple[np.ndarray, Scale], blocks: int) -> list[dict[str, np.ndarray]]:
+        nonlocal state
+        taken = []
+        for _ in range(blocks):
+            taken.append(run_chains(problem.kernel, args, state, rng, draws=BLOCK, thin=1, effort=1))
+            state = last_values(taken[-1])
+            bar.update(0)
+        return taken
+
+    args = problem.args()
+    if long := len(problem.y) > PILOT_ROWS:
+        advance(problem.args(pilot(problem.y, PILOT_ROWS)), WARM_UP // BLOCK)
+    advance(args, 1 if long else WARM_UP // BLOCK)
+    bar.update()
+
+    most = -(-(draws or _affordable(len(problem.y))) // BLOCK)
+    blocks = advance(args, most if draws else min(5, most))
+    while True:
+        joined = {name: np.concatenate([block[name] for block in blocks], 1) for name in blocks[0]}
+        found = Draws(joined, markov=blank["weight"].ndim == 2, k=k)
+        if len(blocks) >= most or found.settled:
+            return found
+        blocks += advance(args, min(len(blocks) // 2, most - len(blocks)))
+
+
+def _affordable(rows: int) -> int:
+    """The most draws that a chain takes unasked. A count, unlike a time, keeps the result the same on any machine."""
+    return int(np.clip(2e6 / (rows + 200), 250, 10_000))
