@@ -1,13 +1,16 @@
-"""Swapping a model's priors by site name, and the prior on a count that the models share."""
+"""Swapping a model's priors by site name, and the priors on counts and patterns that the models use."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
+from jax import Array
 from jax.typing import ArrayLike
 from numpyro.primitives import Messenger
+from scipy import special
 
 from saltus.equations.errors import InputError
 
@@ -19,6 +22,30 @@ def truncated_poisson(rate: ArrayLike, *, least: ArrayLike = 1, most: int) -> di
     counts = jnp.arange(most + 1)
     logits = counts * jnp.log(rate) - jax.lax.lgamma(counts + 1.0)
     return dist.Categorical(logits=jnp.where(counts >= least, logits, -jnp.inf), validate_args=False)
+
+
+def tied_pattern(after: Array, jumps: Array, count: Array) -> Array:
+    """Log probability, uniform over the ways to visit all `count` levels from level 0 with a change at every jump.
+
+    `after[j]` is the level that follows jump j. There are (count - 1)! S(jumps, count - 1) ways, with S the Stirling
+    number of the second kind.
+    """
+    slots = np.arange(len(after) + 1)
+    ways = np.maximum(special.stirling2(slots[:, None], slots) * special.factorial(slots), 1.0)
+    live = slots[:-1] < jumps
+    valid = jnp.all(~live | ((after != jnp.r_[0, after[:-1]]) & (after < count)))
+    visited = jnp.any(live & (after == slots[1:, None]), axis=1).sum() + 1
+    return jnp.where(valid & (visited == count), -jnp.log(ways)[jumps, count - 1], -jnp.inf)
+
+
+def spread_out(unit: Array, count: Array) -> Array:
+    """Log factor that makes `count` uniform points in (0, 1) ascend, with Dirichlet(2) gaps (Green, 1995).
+
+    A sliver of a segment can hold any level without the readings noticing, so slivers must be rare a priori.
+    """
+    slots = jnp.arange(len(unit) + 1)
+    gaps = jnp.diff(jnp.r_[0.0, jnp.where(slots[:-1] < count, unit, 1.0), 1.0])
+    return jax.lax.lgamma(2.0 * count + 2) + jnp.sum(jnp.log(jnp.where(slots <= count, jnp.maximum(gaps, 0.0), 1.0)))
 
 
 class _Swap(Messenger):

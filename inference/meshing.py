@@ -1,0 +1,125 @@
+"""Finding the mesh and the noise that an exact fit needs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from saltus.equations.study import Study
+from saltus.inference.fit import RIGID, Fit, Profiles, by_field
+from saltus.inference.residuals import spikes
+
+GROWTH = 1.4  # with quintic splines, each step cuts the error of the estimates by a factor of ten or more
+MOST_WORK = 4e10  # operations in one factorisation: a few seconds
+NEGLIGIBLE = 0.2  # sds by which the next mesh moves an estimate
+CLEAN = 1e-5  # noise, against a field's spread, at which readings count as exact
+
+
+@dataclass(frozen=True)
+class Meshed:
+    """A fit, the cells along each axis that it was asked to use, and whether finer ones were beyond reach."""
+
+    fit: Fit
+    cells: tuple[int, ...]
+    capped: bool = False
+
+    @classmethod
+    def first(cls, study: Study, profiles: Profiles, *, optimise: bool = True) -> "Meshed":
+        """From the smoothed readings, with the equations tightened in steps so that they do not pull it far astray."""
+        fields = {name: each.spline for name, each in study.smoothed.items()}
+        cells = np.max([[len(basis.axis.edges) - 1 for basis in each.bases] for each in fields.values()], axis=0)
+        cells = np.maximum(cells, 4)
+        while _work(study, cells) > MOST_WORK / 8 and cells.max() > 4:
+            cells = np.maximum(cells * 9 // 10, 4)
+        errors = [fields[name].at(each.points) - each.values for name, each in study.readings.items()]
+        trust = _trust(study, errors, np.array([len(each) for each in errors]))
+        for stiffness in 1e3, RIGID:
+            fit = Fit.start(study, profiles, cells.tolist(), fields, trust, stiffness).optimised(10, steps=5 * optimise)
+            profiles, fields = fit.profiles, fit.fields
+        return cls(fit, tuple(cells.tolist()))
+
+    def refitted(self, profiles: Profiles | None = None) -> "Meshed":
+        """With the noise and the spikes judged afresh, and other coefficients if they are given."""
+        fit = self.fit
+        trust = _trust(fit.study, by_field(fit.study, fit.errors), fit.freedom)
+        return replace(
+            self, fit=Fit.start(fit.study, profiles or fit.profiles, self.cells, fit.fields, trust).optimised()
+        )
+
+    def refined(self, inflation: float) -> "Meshed":
+        """With the cells that matter, and no more: spare ones let the fields chase the noise near the edges."""
+        current, axes = self, range(len(self.cells))
+        for axis in axes:
+            # The first smooth fit spends cells on kinks, which knots at the jumps now carry.
+            while current.fit.form.mesh[axis].breaks and current.cells[axis] > 24:
+                coarser = current._scaled([axis], GROWTH**-2)
+                if not coarser or _change(coarser.fit, current.fit, inflation) > 1:
+                    break
+                current = coarser
+        while not exact(current.fit):
+            finer = current._scaled(axes, GROWTH)
+            if finer and (change := _change(current.fit, finer.fit, inflation)) < 1:
+                return finer if change > NEGLIGIBLE else current
+            trials = [trial for axis in axes if len(axes) > 1 and (trial := current._scaled([axis], GROWTH))]
+            best = min(trials, key=lambda trial: _penalised(trial.fit), default=finer)
+            if not best:
+                return replace(current, capped=True)
+            if not finer and _change(current.fit, best.fit, inflation) < 1:
+                break
+            # One axis alone, if it brings most of what all of them do.
+            alone, together = (_penalised(current.fit) - _penalised(each.fit) for each in (best, finer or best))
+            current = finer if finer and alone < max(0.7 * together, 10) else best
+            if current.fit.cost < 0.5 * current.fit.freedom.sum():
+                current = current.refitted()
+        return current
+
+    def _scaled(self, axes: Sequence[int], factor: float) -> "Meshed | None":
+        fit = self.fit
+        cells = tuple(math.ceil(n * factor) if axis in axes else n for axis, n in enumerate(self.cells))
+        if factor > 1 and _work(fit.study, cells) > MOST_WORK:
+            return None
+        trial = Fit.start(fit.study, fit.profiles, cells, fit.fields, fit.weighting.readings)
+        return Meshed(trial.optimised(steps=4), cells)
+
+
+def noise(fit: Fit) -> np.ndarray:
+    """The standard deviation of each measured field about the fit, spikes aside."""
+    kept = by_field(fit.study, fit.errors * (fit.weighting.readings > 0))
+    return np.sqrt([own @ own for own in kept] / fit.freedom)
+
+
+def exact(fit: Fit) -> bool:
+    return bool(np.all(noise(fit) < [CLEAN * each.values.std() for each in fit.study.readings.values()]))
+
+
+def _trust(study: Study, errors: list[np.ndarray], freedom: np.ndarray) -> np.ndarray:
+    parts = []
+    for readings, own, count in zip(study.readings.values(), errors, freedom):
+        kept = ~spikes(readings.points, own)
+        parts.append(kept / max(np.sqrt(own[kept] @ own[kept] / count), 0.1 * CLEAN * readings.values.std()))
+    return np.concatenate(parts)
+
+
+def _work(study: Study, cells: Sequence[float] | np.ndarray) -> float:
+    sizes = [n + axis.degree * (not axis.periodic) for axis, n in zip(study.axes, cells)]
+    size = len(study.problem.fields) * math.prod(sizes)
+    band = size * min((axis.degree + 1) * (1 + axis.periodic) / n for axis, n in zip(study.axes, sizes))
+    # Assembly outweighs the factorisation where the band is narrow.
+    return size * max(min(band, size), 800) ** 2
+
+
+def _penalised(fit: Fit) -> float:
+    """Chi-square with Akaike's penalty for the fields' freedom."""
+    return fit.cost * (1 - 2 * (fit.freedom.sum() - len(fit.errors)) / fit.freedom.sum())
+
+
+def _change(coarse: Fit, fine: Fit, inflation: float) -> float:
+    """How far the finer mesh moves an estimate beyond chance, in sds; infinite if it fits clearly better."""
+    variance = inflation * fine.cost / fine.freedom.sum()
+    extra = max(coarse.freedom.sum() - fine.freedom.sum(), 0.0) / inflation
+    if (coarse.cost - fine.cost) / variance > extra + 6 + 3 * np.sqrt(2 * extra):
+        return np.inf
+    before, after = (variance * np.diag(np.linalg.inv(fit.information)) for fit in (coarse, fine))
+    chance = 2 * np.sqrt(np.maximum(after - before, 0))
+    return float(np.max((np.abs(fine.parameters - coarse.parameters) - chance) / np.sqrt(after)))

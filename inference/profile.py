@@ -1,0 +1,87 @@
+"""A coefficient of one coordinate or none: levels between jumps, with a polynomial drift over them."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from saltus.equations.study import Study
+from saltus.equations.weak import Grid
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The coefficient is scale * effect^power, and its effect is levels[pattern[segment]] + drift.
+
+    Readings depend almost linearly on the effect (see `equations.study.Scale`). `places` are in unit coordinates, and
+    `drift` holds Legendre coefficients from the first degree.
+    """
+
+    axis: int | None
+    scale: float
+    power: int
+    levels: np.ndarray
+    places: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    pattern: tuple[int, ...] = (0,)
+    drift: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    @classmethod
+    def constant(cls, study: Study, name: str) -> Self:
+        """The first guess for an unknown."""
+        scale, coords = study.scales[name], study.problem.unknowns[name]
+        axis = study.problem.coords.index(coords[0]) if coords else None
+        unit = scale.size if scale.power > 0 else math.copysign(scale.size, scale.value)
+        return cls(axis, unit, scale.power, np.array([scale.value / unit]) ** scale.power)
+
+    def stepped(self, values: np.ndarray, states: np.ndarray) -> Self:
+        """The steps through these levels that follow `states`, which lie in equal bins along the axis."""
+        cuts = np.flatnonzero(np.diff(states)) + 1
+        order = list(dict.fromkeys(states.tolist()))
+        pattern = tuple(order.index(state) for state in states[np.r_[0, cuts]])
+        return replace(
+            self, levels=(values[order] / self.scale) ** self.power, places=cuts / len(states), pattern=pattern
+        )
+
+    def like(self, other: Self) -> Self:
+        """The steps of `other`, on this one's scale."""
+        return replace(other, scale=self.scale, levels=other.levels * (other.scale / self.scale) ** self.power)
+
+    @property
+    def structure(self) -> tuple[tuple[int, ...], int]:
+        return self.pattern, len(self.drift)
+
+    @property
+    def parameters(self) -> np.ndarray:
+        return np.r_[self.levels, self.drift, self.places]
+
+    def with_parameters(self, parameters: np.ndarray) -> Self:
+        levels, drift, places = np.split(parameters, np.cumsum([len(self.levels), len(self.drift)]))
+        return replace(self, levels=levels, drift=drift, places=places)
+
+    def reach(self, step: np.ndarray) -> float:
+        """The share of `step` to take, so that no segment closes and no resistance changes sign."""
+        change = self.with_parameters(step)
+        sizes, changes = np.diff(np.r_[0, self.places, 1]), np.diff(np.r_[0, change.places, 0])
+        if self.power < 0:
+            along = np.linspace(0, 1, 200)
+            sizes = np.r_[sizes, self.effect(along)]
+            changes = np.r_[changes, replace(change, places=self.places).effect(along)]
+        return float(0.7 / np.max(-changes / sizes, initial=0.7))
+
+    def effect(self, unit: np.ndarray) -> np.ndarray:
+        steps = self.levels[list(self.pattern)][np.searchsorted(self.places, unit)]
+        return steps + legendre.legval(2 * unit - 1, np.r_[0, self.drift])
+
+    def averages(self, edges: np.ndarray) -> np.ndarray:
+        """The mean effect between each edge and the next."""
+        ends = np.r_[0, self.places, 1]
+        steps = np.interp(edges, ends, np.r_[0, np.cumsum(self.levels[list(self.pattern)] * np.diff(ends))])
+        return np.diff(steps) / np.diff(edges) + legendre.legval(edges[1:] + edges[:-1] - 1, np.r_[0, self.drift])
+
+    def value(self, unit: np.ndarray) -> np.ndarray:
+        return self.scale * self.effect(unit) ** self.power
+
+    def on(self, grid: Grid) -> np.ndarray:
+        return self.value(np.zeros(()) if self.axis is None else np.ix_(*grid)[self.axis])

@@ -1,0 +1,112 @@
+"""The figure of a `JumpFit`."""
+
+from typing import TYPE_CHECKING
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+if TYPE_CHECKING:
+    from saltus.jumps.result import JumpFit
+
+BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#777777"
+MOST_DOTS = 8000
+
+
+def overview(fit: "JumpFit") -> Figure:
+    """A row for each measured field, and one for each coefficient that varies."""
+    fields = list(fit.tree["readings"].children)
+    varying = [name for name, coords in fit.settings["unknowns"].items() if coords]
+    count = len(fields) + len(varying)
+    with plt.rc_context({"text.parse_math": False}):
+        figure = plt.figure(figsize=(14, 0.4 + 3.7 * count), layout="constrained")
+        figure.suptitle("\n".join(fit.settings["equation"]))
+        rows = iter(figure.subfigures(count, squeeze=False)[:, 0])
+        for name in fields:
+            data, model, residuals = next(rows).subplots(1, 3)
+            _field(fit, name, data, model)
+            _residuals(fit, name, residuals)
+        for name in varying:
+            curve, bars, trace = next(rows).subplots(1, 3, width_ratios=(2.2, 0.8, 1.2))
+            _curve(fit, name, curve)
+            _counts(fit, name, bars, trace)
+    plt.close(figure)  # or a notebook would show it twice
+    return figure
+
+
+def _dots(fit: "JumpFit", name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    readings = fit.tree[f"readings/{name}"]
+    some = np.random.default_rng(0).permutation(readings.sizes["reading"])[:MOST_DOTS]
+    return readings["points"].values[some], readings["value"].values[some], readings["spike"].values[some]
+
+
+def _field(fit: "JumpFit", name: str, data: Axes, model: Axes) -> None:
+    (points, values, spikes), spline, axes, coords = _dots(fit, name), fit.spline(name), fit.axes, fit.coords
+    line = np.linspace(0, 1, 300)
+    if len(axes) == 1:
+        best, low, high = fit.band(name, line[:, None])
+        data.plot(axes[0].real(points[:, 0]), values, ".", color=GREY, markersize=3)
+        model.fill_between(axes[0].real(line), low, high, color=BLUE, alpha=0.3, linewidth=0)
+        model.plot(axes[0].real(line), best, color=BLUE)
+        model.sharey(data)
+        data.set(title=f"Readings of {name}", xlabel=coords[0], ylabel=name)
+        model.set(title=f"Fit of {name}, with its 95% band", xlabel=coords[0], ylabel=name)
+        return
+    # Two coordinates are drawn with the second, often time, across. Any others are cut through the middle.
+    across, up = (1, 0) if len(axes) == 2 and coords[1] != "y" else (0, 1)
+    near = np.all(np.abs(points[:, 2:] - 0.5) <= np.quantile(np.abs(points[:, 2:] - 0.5), 0.2, axis=0), axis=1)
+    cut = "".join(f", {coord} = {axis.real(np.array(0.5)):.3g}" for coord, axis in zip(coords[2:], axes[2:]))
+    image = spline.on([line, line, *[np.array([0.5])] * (len(axes) - 2)], [0] * len(axes)).reshape(len(line), -1)
+    low, high = np.quantile(values[near & ~spikes], [0, 1])
+    where = axes[across].real(points[near, across]), axes[up].real(points[near, up])
+    dots = data.scatter(*where, c=values[near], s=np.clip(3e4 / near.sum(), 4, 30), vmin=low, vmax=high, linewidths=0)
+    model.pcolormesh(axes[across].real(line), axes[up].real(line), image.transpose(up, across), vmin=low, vmax=high)
+    for panel, title in (data, "Readings"), (model, "Fit"):
+        panel.set(title=f"{title} of {name}{cut}", xlabel=coords[across], ylabel=coords[up])
+        panel.set(xlim=(axes[across].low, axes[across].high), ylim=(axes[up].low, axes[up].high))
+    model.figure.colorbar(dots, ax=model, label=name)
+
+
+def _residuals(fit: "JumpFit", name: str, panel: Axes) -> None:
+    points, values, spikes = _dots(fit, name)
+    coord = next((coords[0] for coords in fit.settings["unknowns"].values() if coords), fit.coords[-1])
+    axis = fit.coords.index(coord)
+    where, residuals = fit.axes[axis].real(points[:, axis]), values - fit.spline(name).at(points)
+    panel.plot(where[~spikes], residuals[~spikes], ".", color=GREY, markersize=2, alpha=0.5)
+    panel.axhline(0, color="black", linewidth=0.8)
+    if spikes.any():
+        edge = 1.3 * np.abs(residuals[~spikes]).max()
+        clipped = np.clip(residuals[spikes], -edge, edge)
+        panel.plot(where[spikes], clipped, "x", color=ORANGE, markersize=4, label="spike, set aside")
+        panel.set_ylim(-1.1 * edge, 1.5 * edge)
+        panel.legend(loc="upper right")
+    panel.set(title="Residuals", xlabel=coord, ylabel=f"{name} minus the fit")
+
+
+def _curve(fit: "JumpFit", name: str, panel: Axes) -> None:
+    coord = fit.settings["unknowns"][name][0]
+    axis, line, pinn = fit.axes[fit.coords.index(coord)], np.linspace(0, 1, 2000), fit.tree[f"pinn/{name}"]
+    best, low, high = fit.band(name, np.repeat(line[:, None], len(fit.axes), axis=1))
+    panel.fill_between(axis.real(line), low, high, color=BLUE, alpha=0.3, linewidth=0, label="95% band")
+    panel.plot(axis.real(line), best, color=BLUE, label="posterior median")
+    panel.plot(axis.real(pinn["points"].values[:, 0]), pinn["value"], "--", color=ORANGE, label="PINN")
+    bottom, top = panel.get_ylim()
+    panel.set(title=f"{name}({coord})", xlabel=coord, ylabel=name, ylim=(bottom, top + 0.15 * (top - bottom)))
+    panel.legend(ncols=3, loc="upper center", frameon=False)
+
+
+def _counts(fit: "JumpFit", name: str, bars: Axes, trace: Axes) -> None:
+    shares = fit.to_dict()["coefficients"][name]["k_probabilities"]
+    counts = list(map(int, shares))
+    bars.bar(counts, list(shares.values()), color=BLUE)
+    bars.set(title="Number of levels", xlabel="K", ylabel="p(K)", ylim=(0, 1), xlim=(0.3, max(counts) + 1.7))
+    chains = (
+        fit.tree["posterior"][f"{name}_k"] if fit.settings["refine"] else fit.tree[f"plateaus/{name}"]["k"]
+    ).values
+    for number, chain in enumerate(chains):
+        trace.plot(chain + 0.05 * (number - (len(chains) - 1) / 2), linewidth=0.7, drawstyle="steps-mid")
+    trace.set(title="K in each chain", xlabel="draw", ylabel="K", ylim=(0.5, max(counts) + 0.5))
+    for scale in bars.xaxis, trace.yaxis:
+        scale.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -1,0 +1,147 @@
+"""The result of `find_jumps`."""
+
+import functools
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from saltus.equations.errors import InputError
+from saltus.equations.splines import Axis, Basis, Spline, design
+from saltus.equations.weak import Mesh
+from saltus.jumps import curves
+from saltus.reading import Data, numbers, read_table
+from saltus.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MARGIN = 0.02  # of a coordinate's range: random readings stop about this far short of the true edge
+CHUNK = 4096  # points at a time, each with hundreds of draws
+
+
+class JumpFit(Result):
+    """Coefficients, fields and noise, as posterior draws. Each stage leaves a group in `tree`.
+
+    `pinn` holds the network's loss and coefficients, `plateaus` the mixture's draws, and `posterior` the final ones.
+    """
+
+    @property
+    def coords(self) -> list[str]:
+        return self.settings["coords"]
+
+    @functools.cached_property
+    def axes(self) -> Mesh:
+        return tuple(basis.axis for basis in self.spline(next(iter(self.tree["fields"].children))).bases)
+
+    def headline(self) -> str:
+        lines = []
+        for name, entry in self.to_dict()["coefficients"].items():
+            coords, k = self.settings["unknowns"][name], entry["k"]
+            if not coords:
+                lines.append(f"{name} is one constant.")
+                continue
+            found = f"{_counted(k, 'level')} (probability {entry['k_probabilities'].get(str(k), 0):.2f})"
+            if "jumps" in entry:
+                found += f" and {_counted(len(entry['jumps']), 'jump')}"
+                if entry["jumps"]:
+                    found += f", in the order {', '.join(str(level + 1) for level in entry['sequence'])}"
+            smooth = "" if entry["stepwise"] else " It also varies smoothly, so each level is a mean."
+            lines.append(f"{name}({','.join(coords)}) has {found}.{smooth}")
+        return "\n".join(lines)
+
+    def table(self) -> pd.DataFrame:
+        summary, rows = self.to_dict(), {}
+        for name, entry in summary["coefficients"].items():
+            coords = self.settings["unknowns"][name]
+            rows |= {f"{name} level {n}" if coords else name: each for n, each in enumerate(entry["levels"], 1)}
+            rows |= {f"{name} jump {n} at {coords[0]}": each for n, each in enumerate(entry.get("jumps", ()), 1)}
+        rows |= {f"{name} noise": each for name, each in summary["noise"].items()}
+        return pd.DataFrame(rows).T
+
+    def plot(self) -> "Figure":
+        """The readings, the fit and its residuals; then each coefficient with its band, p(K) and the trace of K."""
+        from saltus.jumps.plots import overview
+
+        return overview(self)
+
+    def predict(self, points: Data, names: Iterable[str] = ()) -> pd.DataFrame:
+        """The fields and the coefficients, or those in `names`, at `points`, which has a column for each coordinate.
+
+        Each gets a column of its own name, the best estimate, and columns such as `u_low` and `u_high` for a 95%
+        interval. The interval of a field is for its true value, without noise. A row with an empty coordinate gets NaN.
+        """
+        real = numbers(read_table(points), self.coords)
+        known = np.isfinite(real).all(1)
+        unit = np.stack([axis.unit(column) for axis, column in zip(self.axes, real[known].T)], axis=1)
+        for name, axis, column in zip(self.coords, self.axes, unit.T):
+            if np.any(np.abs(column - 0.5) > 0.5 + MARGIN):
+                raise InputError(
+                    f"The fit covers {name} from {axis.low:.6g} to {axis.high:.6g}, and a point lies outside."
+                )
+        table = pd.DataFrame(real, columns=self.coords)
+        for name in names or (*self.tree["fields"].children, *self.tree["coefficients"].children):
+            parts = [self.band(name, unit[start : start + CHUNK]) for start in range(0, len(unit), CHUNK)]
+            for suffix, column in zip(("", "_low", "_high"), np.hstack(parts or [np.zeros((3, 0))])):
+                table[name + suffix] = pd.Series(column, np.flatnonzero(known))
+        return table
+
+    def band(self, name: str, unit: np.ndarray) -> np.ndarray:
+        """The estimate and its 95% interval at points in unit coordinates, shape (3, points)."""
+        if name in self.tree["coefficients"].children:
+            group = self.tree[f"coefficients/{name}"].to_dataset().isel(sample=slice(None, None, 2))
+            return np.quantile(curves.values(group, unit), [0.5, 0.025, 0.975], axis=0)
+        best, draws = self._field(name, unit)
+        return np.vstack([best, np.quantile(draws, [0.025, 0.975], axis=0) if len(draws) else [best * np.nan] * 2])
+
+    def spline(self, name: str) -> Spline:
+        """The best fit of a field, as a function of unit coordinates."""
+        group, bases = self.tree[f"fields/{name}"], []
+        for each in json.loads(group.attrs["bases"]):
+            axis = {key: tuple(value) if isinstance(value, list) else value for key, value in each["axis"].items()}
+            bases.append(Basis(Axis(**axis), each["degree"], each["repeat"]))  # type: ignore[arg-type]
+        return Spline(tuple(bases), group["best"].values.reshape([basis.size for basis in bases]))
+
+    def to_arviz(self, groups: dict[str, xr.Dataset] | None = None) -> Any:
+        """The draws, with each reading's log likelihood (spikes aside) at the draws whose fields were kept."""
+        if groups is not None:
+            return super().to_arviz(groups)
+        groups = {name: self.tree[name].to_dataset() for name in ("posterior", "sample_stats") if name in self.tree}
+        observed, likelihood, posterior = xr.Dataset(), xr.Dataset(), groups["posterior"]
+        for name, readings in self.tree["readings"].children.items():
+            kept = readings.to_dataset().isel(reading=~readings["spike"].values)
+            observed[name] = f"{name}_reading", kept["value"].values
+            if len(draws := self._field(name, kept["points"].values)[1]):
+                noise = posterior[f"{name}_noise"].thin(draw=posterior[f"{name}_noise"].size // len(draws))
+                errors = (
+                    xr.DataArray(draws.reshape(*noise.shape, -1), dims=(*noise.dims, f"{name}_reading"))
+                    - observed[name]
+                )
+                likelihood[name] = -0.5 * (errors / noise) ** 2 - np.log(noise * np.sqrt(2 * np.pi))
+        return super().to_arviz(
+            groups | {"observed_data": observed} | ({"log_likelihood": likelihood} if likelihood else {})
+        )
+
+    def _field(self, name: str, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        spline = self.spline(name)
+        matrix = design(spline.bases, unit)
+        best = matrix @ spline.weights.ravel()
+        return best, best + (matrix @ self.tree[f"fields/{name}"]["departure"].values.T).T
+
+
+def stored_field(bases: Sequence[Basis], weights: np.ndarray) -> xr.Dataset:
+    """A field's spline: the best weights, which come first, and the draws' departures from them."""
+    layout = [{"axis": asdict(basis.axis), "degree": basis.degree, "repeat": basis.repeat} for basis in bases]
+    departures = (weights[1:] - weights[0]).astype(np.float32)
+    return xr.Dataset(
+        {"best": ("weight", weights[0]), "departure": (("sample", "weight"), departures)},
+        attrs={"bases": json.dumps(layout)},
+    )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count or 'no'} {noun}{'s' * (count != 1)}"
