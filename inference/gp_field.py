@@ -10,13 +10,13 @@ from saltus.inference.gp_fit import Fit
 from saltus.inference.gp_posterior import Posterior, Readings
 from saltus.inference.gp_prior import Prior
 
-# The kernel is learned again when the readings have grown by this factor; refitting at each one maps no better.
-GROWTH = 1.2
+# The kernel is learned again when the readings have grown by this factor and this number, to spread the cost.
+GROWTH, FEWEST_NEW = 1.2, 4
 # A site's sd is rescaled by the misses of about this many readings near it, and two notional ones of 1 sd.
 NEIGHBOURS, NOTIONAL = 6, 2.0
 # A learned kernel makes the errors Student's t. Past the readings that it takes for each axis, every further one
 # adds this many degrees of freedom. With normal errors, a stop on noisy waves broke its tolerance 3 times in 20.
-TAKEN, FREEDOM = 15, 0.35
+TAKEN, FREEDOM = 15, 0.27
 
 
 class Belief(NamedTuple):
@@ -67,7 +67,8 @@ class Field:
     def add(self, new: Readings) -> None:
         self.readings = Readings(*(np.concatenate(pair) for pair in zip(self.readings, new)))
         self._mark(new)
-        self.refit(GROWTH)
+        if not self.informed or self.count >= self.fits.tried + FEWEST_NEW:
+            self.refit(GROWTH)
         self._catch_up()
 
     def refit(self, growth: float) -> bool:
@@ -97,7 +98,9 @@ class Field:
             return self.fits.fit
         values = self.readings.values
         if np.ptp(values) > 0:
-            return gp_fit.fit(self.prior, self.readings, self.spans, self.fits.fit)
+            return gp_fit.fit(
+                self.prior, self.readings, self.spans, self.fits.fit, warm=self.count < 2 * self.fits.fitted
+            )
         last = self.fits.fit.kernel
         return gp_fit.guess(self.prior, float(values[0]), max(abs(values[0] - last.mean), last.mean_sd), self.spans)
 

@@ -5,7 +5,8 @@ The priors come from the NumPyro model. The likelihood is evaluated in NumPy, so
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -34,32 +35,39 @@ def axis_gaps(points: np.ndarray) -> np.ndarray:
     return np.array([np.subtract.outer(axis, axis).ravel() ** 2 for axis in points.T])
 
 
+def split(scales: np.ndarray) -> list[Any]:
+    """One entry for each of `SCALES`, from their values in a row."""
+    return [*scales[:-4].reshape(2, -1), *scales[-4:]]
+
+
 def log_likelihood(shape: str, log_scales: np.ndarray, gaps: np.ndarray, readings: Readings) -> Slope:
     """The log density of scaled readings, with its gradient and average information in the log scales."""
-    count, variances = len(readings.values), np.exp(2 * log_scales)
-    lengths, (amplitude, grain, noise) = variances[:-3], variances[-3:]
-    squared = ((1 / lengths) @ gaps).reshape(count, count)
-    smooth, same, learned = correlation(shape, squared), squared == 0, np.isnan(readings.noise)
-    covariance = amplitude * smooth + LEVEL_SD**2
-    covariance[same] += grain
-    jitter = JITTER * (LEVEL_SD**2 + amplitude + grain)
-    covariance.flat[:: count + 1] += np.where(learned, noise, readings.noise**2) + jitter
+    axes, count = len(gaps), len(readings.values)
+    length, effect_length, amplitude, effect, grain, noise = split(np.exp(2 * log_scales))
+    squared, learned = (1 / length) @ gaps, np.isnan(readings.noise)
+    smooth = correlation(shape, squared)
+
+    # The covariance's derivative in each log scale but the noise; the last three are twice its terms.
+    parts = np.zeros((len(log_scales) - 1, count * count))
+    np.multiply(gaps, correlation_decay(shape, squared, smooth), out=parts[:axes])
+    parts[-3], parts[-1] = smooth, squared == 0
+    if shape == "additive":
+        effects = correlation(shape, gaps / effect_length[:, None])
+        parts[axes:-3], parts[-2] = gaps * effects, effects.sum(axis=0)
+    sizes = np.array([*amplitude / length, *effect / effect_length, 2 * amplitude, 2 * effect, 2 * grain, 2 * noise])
+    covariance = (0.5 * sizes[-4:-1] @ parts[-3:] + LEVEL_SD**2).reshape(count, count)
+    covariance.flat[:: count + 1] += np.where(learned, noise, readings.noise**2) + JITTER * covariance[0, 0]
     factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
     if failed:
-        return Slope(-np.inf, np.zeros(len(variances)), np.eye(len(variances)))
+        return Slope(-np.inf, np.zeros(len(sizes)), np.eye(len(sizes)))
     weights = lapack.dpotrs(factor, readings.values, lower=True)[0]
     value = -0.5 * (weights @ readings.values + count * np.log(2 * np.pi)) - np.log(factor.diagonal()).sum()
 
     # Only one triangle of the inverse is filled, so a trace counts it twice and the diagonal once.
     inverse = lapack.dpotri(factor, lower=True)[0].T
-    diagonal = inverse.diagonal()
-    decay = correlation_decay(shape, squared, smooth)
-    stretches = [gap.reshape(count, count) * decay for gap in gaps]
-    pushes = np.array([*(part @ weights for part in (*stretches, smooth, same)), learned * weights])
-    traces = [2 * np.vdot(inverse, part) for part in stretches]
-    traces += [2 * np.vdot(inverse, smooth) - diagonal.sum(), 2 * inverse[same].sum() - diagonal.sum()]
-    sizes = np.array([*amplitude / lengths, 2 * amplitude, 2 * grain, 2 * noise])
-    gradient = 0.5 * sizes * (pushes @ weights - [*traces, diagonal @ learned])
+    traces = 2 * (parts @ inverse.ravel()) - parts[:, :: count + 1] @ inverse.diagonal()
+    pushes = np.vstack([parts.reshape(-1, count, count) @ weights, learned * weights])
+    gradient = 0.5 * sizes * (pushes @ weights - np.append(traces, inverse.diagonal() @ learned))
     whitened = lapack.dtrtrs(factor, pushes.T * sizes, lower=True)[0]
     return Slope(value, gradient, 0.5 * whitened.T @ whitened)
 
@@ -68,10 +76,10 @@ def check_likelihood(model: Callable[..., None], dimensions: int) -> None:
     """Refuse a model whose likelihood is not `log_likelihood`, since an edit to it would have no effect."""
     rng = np.random.default_rng(0)
     trial = Readings(rng.random((4, dimensions)), rng.normal(size=4), np.array([np.nan, np.nan, 0.0, 0.3]))
-    scales = rng.uniform(0.3, 0.9, dimensions + 3)
+    scales = rng.uniform(0.3, 0.9, 2 * dimensions + 4)
 
     def theirs(shape: jax.Array) -> jax.Array:
-        values = dict(zip(SCALES, [scales[:-3], *scales[-3:]]), shape=shape)
+        values = dict(zip(SCALES, split(scales)), shape=shape)
         fixed = handlers.substitute(handlers.seed(model, 0), data=values)
         site = handlers.trace(fixed).get_trace(trial.points, trial.noise, trial.values).get("readings")
         return site["fn"].log_prob(site["value"]).sum() if site else np.nan * shape
@@ -83,8 +91,11 @@ def check_likelihood(model: Callable[..., None], dimensions: int) -> None:
         raise InputError("A survey's model may change the priors, but must keep the likelihood of 'readings'.")
 
 
-def fit(prior: Prior, readings: Readings, spans: np.ndarray, last: Fit) -> Fit:
-    """The best kernel for readings that are not all equal. Raises `LinAlgError` if no shape can be fitted."""
+def fit(prior: Prior, readings: Readings, spans: np.ndarray, last: Fit, *, warm: bool) -> Fit:
+    """The best kernel for readings that are not all equal. Raises `LinAlgError` if no shape can be fitted.
+
+    If `warm`, `last` came from most of these readings, so the climbs start there and losing ones are cut short.
+    """
     centre, spread = float(readings.values.mean()), float(readings.values.std())
     if len(readings.values) > MOST_FITTED:
         readings = readings.take(np.random.default_rng(0).choice(len(readings.values), MOST_FITTED, replace=False))
@@ -100,12 +111,13 @@ def fit(prior: Prior, readings: Readings, spans: np.ndarray, last: Fit) -> Fit:
             prior.curvature + chain.T @ data.curvature @ chain,
         )
 
-    modes = last.modes.copy() if last.modes.shape[1] == prior.size else np.tile(prior.mode, (len(SHAPES), 1))
+    warm = warm and last.modes.shape[1] == prior.size
+    modes = last.modes.copy() if warm else np.tile(prior.mode, (len(SHAPES), 1))
     evidence, rival = np.full(len(SHAPES), -np.inf), -np.inf
     leader = SHAPES.index(last.kernel.shape)
     with np.errstate(all="ignore"):
-        for shape in sorted(prior.shapes, key=lambda shape: abs(shape - leader)):
-            z, top = climb(functools.partial(slope, shape), modes[shape], rival)
+        for shape in sorted(prior.shapes, key=lambda shape: shape != leader):
+            z, top = climb(functools.partial(slope, shape), modes[shape], rival if warm else -np.inf)
             laplace = top.value - 0.5 * np.linalg.slogdet(top.curvature)[1]
             if np.isfinite(laplace):
                 modes[shape], evidence[shape], rival = z, laplace, max(rival, top.value)
@@ -121,7 +133,9 @@ def guess(prior: Prior, centre: float, spread: float, spans: np.ndarray) -> Fit:
 
 
 def _in_data_units(prior: Prior, modes: np.ndarray, shape: int, centre: float, spread: float, spans: np.ndarray) -> Fit:
-    scales = np.exp(prior(modes[shape], shape)[0][1:])
-    amplitude, grain, noise = (spread * scales[-3:]).tolist()
-    length = tuple((scales[:-3] * spans).tolist())
-    return Fit(Kernel(length, amplitude, SHAPES[shape], centre, spread * LEVEL_SD, grain), noise, modes)
+    length, effect_length, *sizes = split(np.exp(prior(modes[shape], shape)[0][1:]))
+    amplitude, effect, grain, noise = (spread * float(size) for size in sizes)
+    kernel = Kernel(tuple((length * spans).tolist()), amplitude, SHAPES[shape], centre, spread * LEVEL_SD, grain)
+    if kernel.shape == "additive":
+        kernel = replace(kernel, effect=effect, effect_length=tuple((effect_length * spans).tolist()))
+    return Fit(kernel, noise, modes)

@@ -14,7 +14,7 @@ from saltus.models.gaussian_process import correlation
 # The least variance of a reading, as a share of the prior's: enough for Cholesky on 10,000 exact readings.
 JITTER = 1e-10
 # Covariances are built in blocks of this many entries, which stay in the cache.
-BLOCK = 2**17
+BLOCK = 2**14
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,9 @@ class Kernel:
         The field's average, and how far off that may be.
     grain : float
         The sd of the part of the field that neighbouring sites do not share.
+    effect, effect_length : float, and float or sequence
+        The sd and length scale of a smooth effect of each axis alone, which the shape "additive" adds to a
+        squared exponential.
     """
 
     length: float | Sequence[float]
@@ -41,16 +44,21 @@ class Kernel:
     mean: float = 0.0
     mean_sd: float = 0.0
     grain: float = 0.0
+    effect: float = 0.0
+    effect_length: float | Sequence[float] = 1.0
 
-    @property
-    def variance(self) -> float:
-        return self.mean_sd**2 + self.amplitude**2 + self.grain**2
+    def variance(self, axes: int) -> float:
+        return self.mean_sd**2 + self.amplitude**2 + self.grain**2 + (self.shape == "additive") * axes * self.effect**2
 
     def between(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The covariance of two sets of points, each already divided by `length`."""
         squared = cdist(first, second, "sqeuclidean")
         covariance = self.amplitude**2 * correlation(self.shape, squared) + self.mean_sd**2
-        covariance[squared == 0] = self.variance
+        if self.shape == "additive":
+            stretch = np.divide(self.length, self.effect_length)
+            for ours, theirs in zip((first * stretch).T, (second * stretch).T):
+                covariance += self.effect**2 * correlation(self.shape, (ours[:, None] - theirs) ** 2)
+        covariance[squared == 0] = self.variance(first.shape[1])
         return covariance
 
 
@@ -75,12 +83,12 @@ class Posterior:
 
     def __init__(self, candidates: np.ndarray, kernel: Kernel, noise: float, readings: Readings, room: int) -> None:
         self.kernel, self.noise, self.count = kernel, noise, len(readings.values)
-        self.length = np.asarray(kernel.length)
+        self.length, self.prior_variance = np.asarray(kernel.length), float(kernel.variance(candidates.shape[1]))
         self.sites, self.points = candidates / self.length, readings.points / self.length
         self.rows = np.empty((self.count + room, len(candidates)))
         self.factor, self.surprise = np.zeros((0, 0)), np.zeros(0)
         self.mean = np.full(len(candidates), float(kernel.mean))
-        self.variance = np.full(len(candidates), float(kernel.variance))
+        self.variance = np.full(len(candidates), self.prior_variance)
         if self.count:
             self._absorb(readings)
 
@@ -97,16 +105,16 @@ class Posterior:
 
     def blocks(self) -> list[slice]:
         """The candidates in runs that are short enough to pair with every reading."""
-        width = max(BLOCK // self.count, 256)
+        width = max(BLOCK // self.count, 128)
         return [slice(start, start + width) for start in range(0, len(self.sites), width)]
 
     @property
     def sd(self) -> np.ndarray:
-        return np.sqrt(np.maximum(self.variance, JITTER * self.kernel.variance))
+        return np.sqrt(np.maximum(self.variance, JITTER * self.prior_variance))
 
     def scatter(self, noise: np.ndarray | float) -> np.ndarray:
         """The variance of readings with this stated noise."""
-        return np.where(np.isnan(noise), self.noise, noise) ** 2 + JITTER * self.kernel.variance
+        return np.where(np.isnan(noise), self.noise, noise) ** 2 + JITTER * self.prior_variance
 
     def add(self, point: np.ndarray, value: float, noise: float) -> tuple[float, float]:
         """Condition on one more reading. Returns its miss in sd, and the variance, as predicted before it came."""
@@ -114,7 +122,7 @@ class Posterior:
         link = self.kernel.between(point, self.points)[0]
         if count:
             link = lapack.dtrtrs(self.factor, link, lower=True)[0]
-        pivot = np.sqrt(max(self.kernel.variance - link @ link, 0.0) + self.scatter(noise))
+        pivot = np.sqrt(max(self.prior_variance - link @ link, 0.0) + self.scatter(noise))
         row = (self.kernel.between(point, self.sites)[0] - link @ self.rows[:count]) / pivot
         surprise = (value - self.kernel.mean - link @ self.surprise) / pivot
         factor = np.zeros((count + 1, count + 1), order="F")

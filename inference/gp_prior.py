@@ -13,7 +13,8 @@ from numpyro.distributions import biject_to
 from saltus.equations.errors import InputError
 from saltus.models.gaussian_process import SHAPES
 
-SCALES = ("length", "amplitude", "grain", "noise")
+# The sites that the likelihood reads. The first two have a value for each axis.
+SCALES = ("length", "effect_length", "amplitude", "effect", "grain", "noise")
 # A climb ends when a step promises less log density than this: about a quarter of a posterior sd from the mode.
 SETTLED = 0.03
 MOST_STEPS = 40
@@ -91,8 +92,8 @@ class Prior:
 
             trace = self._trace(handlers.substitute(self.model, substitute_fn=constrain))
             terms += [site["fn"].log_prob(site["value"]) for site in trace.values() if site["type"] == "sample"]
-            length, *others = (trace[name]["value"] for name in SCALES)
-            scales = jnp.hstack([jnp.broadcast_to(length, self.dimensions), *others])
+            lengths = [jnp.broadcast_to(trace[name]["value"], self.dimensions) for name in SCALES[:2]]
+            scales = jnp.hstack([*lengths, *(trace[name]["value"] for name in SCALES[2:])])
             return jnp.hstack([sum(map(jnp.sum, terms)), jnp.log(scales)])
 
         values, slopes = jax.vmap(lambda along: jax.jvp(outputs, [packed[:-1]], [along]), out_axes=(None, 0))(

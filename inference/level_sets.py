@@ -67,7 +67,10 @@ def judge(goal: Goal, belief: Belief) -> Verdict:
     # An extreme is a threshold that moves with the best estimate, and that no candidate may pass.
     lowest = mean.min() if "minimum" in goal.extremes else -np.inf
     highest = top if "maximum" in goal.extremes else np.inf
-    edges, sides = np.clip(np.concatenate([[-np.inf], thresholds, [np.inf]]), lowest, highest), np.stack([labels, labels + 1])
+    edges, sides = (
+        np.clip(np.concatenate([[-np.inf], thresholds, [np.inf]]), lowest, highest),
+        np.stack([labels, labels + 1]),
+    )
     gaps = np.abs(mean - edges[sides])
     spread = np.hypot(sd, np.concatenate([[0.0], blur, [0.0]])[sides]) if goal.shares else sd
     margins = _ratio(gaps + goal.tolerance, spread)
@@ -106,8 +109,11 @@ def class_probabilities(verdict: Verdict, belief: Belief) -> np.ndarray:
     gaps = verdict.thresholds[:, None] - belief.mean
     spread = np.hypot(belief.sd, verdict.blur[:, None]) if verdict.blur.any() else belief.sd
     beyond = tail(_ratio(np.abs(gaps), spread), belief.freedom)
-    below = np.maximum.accumulate(np.where(gaps >= 0, 1 - beyond, beyond), axis=0)
-    return np.diff(below, axis=0, prepend=0.0, append=1.0).T if len(below) else np.ones((len(belief.mean), 1))
+    below = np.zeros((len(gaps) + 2, len(belief.mean)))
+    below[1:-1], below[-1] = np.where(gaps >= 0, 1 - beyond, beyond), 1.0
+    if verdict.blur.any():
+        below = np.maximum.accumulate(below)
+    return (below[1:] - below[:-1]).T
 
 
 def macro_f1(labels: np.ndarray, true: np.ndarray) -> float:

@@ -11,8 +11,10 @@ from saltus.inference.level_sets import WIDTH, Verdict, tail
 RULES = ("lookahead", "straddle", "ambiguity", "published")
 STRADDLE_WIDTH = 1.96
 # The look-ahead weighs this many possible sites by their effect on this many doubtful ones; more maps no better.
-TRIALS, TARGETS = 64, 320
-DOUBT_SLOPE, DOUBT_POWER = 1.3, 2.3
+TRIALS, TARGETS = 48, 224
+# Doubt has far heavier tails than the belief, so that places which only seem safe are still visited. With normal
+# tails, surveys of a volcano missed its crater.
+DOUBT_SLOPE, DOUBT_FREEDOM = 1.3, 2.2
 
 
 class Situation(NamedTuple):
@@ -57,7 +59,7 @@ def look_ahead(now: Situation, rng: np.random.Generator) -> int:
     value. These shares are summed over t, weighted by the doubt about t's label.
     """
     posterior, variance = now.posterior, now.posterior.sd**2
-    doubt = _doubt(now.verdict.margin)
+    doubt = tail(DOUBT_SLOPE * now.verdict.margin, DOUBT_FREEDOM)
     promise = doubt * now.belief.sd**2 / now.cost
     if not promise.any():
         return best_value(now.belief.sd, now.cost)
@@ -67,16 +69,11 @@ def look_ahead(now: Situation, rng: np.random.Generator) -> int:
     return int(trials[np.argmax(removed / (variance[trials] + posterior.scatter(now.noise)) / now.cost[trials])])
 
 
-def _doubt(margin: np.ndarray) -> np.ndarray:
-    """Far heavier tails than the normal's, so that the survey still visits places that only seem safe."""
-    return tail(margin * DOUBT_SLOPE, DOUBT_POWER)
-
-
 def sample_by_size(sizes: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Up to `count` distinct indices, with chances in proportion to `sizes`, and weights that make sums unbiased."""
     chances = sizes
-    for _ in range(3):
+    for _ in range(2):
         chances = np.minimum(chances / chances.sum() * count, 1.0)
-    steps = np.floor(np.cumsum(chances) + rng.random())
-    chosen = np.flatnonzero(np.diff(steps, prepend=0.0))
+    totals = chances.cumsum()
+    chosen = totals.searchsorted(np.arange(rng.random(), totals[-1]), side="right")
     return chosen, 1 / chances[chosen]

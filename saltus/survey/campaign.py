@@ -177,13 +177,12 @@ class Campaign:
         def arrays(group: str, *names: str) -> list[np.ndarray]:
             return [tree[group][name].to_numpy().copy() for name in names]
 
-        goal = {
-            name: tuple(part) if isinstance(part, list) else part for name, part in settings["plan"]["goal"].items()
-        }
-        plan = Plan(**settings["plan"] | {"goal": Goal(**goal)})  # type: ignore[arg-type]
+        def frozen(fields: dict[str, Any]) -> dict[str, Any]:
+            return {name: tuple(part) if isinstance(part, list) else part for name, part in fields.items()}
+
+        plan = Plan(**settings["plan"] | {"goal": Goal(**frozen(settings["plan"]["goal"]))})
         sites, cost, area, record, modes = arrays("state", "point", "cost", "area", "record", "mode")
-        kernel = Kernel(**settings["kernel"] | {"length": tuple(settings["kernel"]["length"])})
-        fits = Fits(Fit(kernel, settings["noise"], modes), *settings["fits"])
+        fits = Fits(Fit(Kernel(**frozen(settings["kernel"])), settings["noise"], modes), *settings["fits"])
         with one_thread():
             field = Field(sites, Readings(*arrays("readings", "point", "value", "noise")), fits, learns=plan.learns)
         campaign = cls(plan, field, cost, area, record)

@@ -120,6 +120,8 @@ def read_kernel(kernel: Kernel, axes: int) -> Kernel:
         mean=float(finite(kernel.mean, "kernel's mean").mean()),
         mean_sd=amount(kernel.mean_sd, "kernel's mean_sd"),
         grain=amount(kernel.grain, "kernel's grain"),
+        effect=amount(kernel.effect, "kernel's effect"),
+        effect_length=tuple(amounts(kernel.effect_length, "kernel's effect_length", axes, zero=False).tolist()),
     )
 
 

@@ -18,8 +18,20 @@ from saltus.survey.result import SurveyMap, class_names
 PIXELS = 320
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
-READING: dict[str, Any] = {"marker": "o", "markersize": 3, "markerfacecolor": "white", "color": "black", "markeredgewidth": 0.6}
-NEXT: dict[str, Any] = {"marker": "*", "markersize": 12, "markerfacecolor": VERMILION, "color": "white", "markeredgewidth": 0.7}
+READING: dict[str, Any] = {
+    "marker": "o",
+    "markersize": 3,
+    "markerfacecolor": "white",
+    "color": "black",
+    "markeredgewidth": 0.6,
+}
+NEXT: dict[str, Any] = {
+    "marker": "*",
+    "markersize": 12,
+    "markerfacecolor": VERMILION,
+    "color": "white",
+    "markeredgewidth": 0.7,
+}
 EXTREMES = {"maximum": "^", "minimum": "v"}
 
 
