@@ -54,8 +54,8 @@ class Clock(NamedTuple):
     key: Array
 
 
-def birth_death(key: Array, z: Values, target: Target, *, birth_rate: float, informed: float) -> tuple[Values, Array]:
-    """Run the process for one unit of time. Returns where it ends, and the time spent at each count from 0.
+def birth_death(key: Array, z: Values, target: Target, *, birth_rate: float, informed: float) -> Values:
+    """Run the process for one unit of time. Returns where it ends, with "dwell", the time at each count from 0.
 
     Regimes are born at `birth_rate` with density q. Each dies at the rate that balances this,
     birth_rate q(regime) p(state without it) / (count p(state)), with p the model's joint density.
@@ -113,7 +113,7 @@ def birth_death(key: Array, z: Values, target: Target, *, birth_rate: float, inf
     unknown = jnp.full(slots + 1, jnp.nan)
     start = Clock(z, unknown, jnp.array(False), unknown, jnp.ones(()), jnp.zeros(slots + 1), key)
     end = lax.while_loop(lambda clock: clock.left > 0, event, start)
-    return end.z, end.dwell
+    return {**end.z, "dwell": end.dwell}
 
 
 def _born(key: Array, z: Values, target: Target, anchors: Anchors) -> Values:

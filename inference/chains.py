@@ -22,7 +22,7 @@ def _chain(
 
     def draw(state: State, _: None) -> tuple[State, dict[str, Array]]:
         state = jax.lax.fori_loop(0, thin, lambda _, state: kernel.sample(state, args, {}), state)
-        return state, state.z if lean else {**state.z, "log_density": state.log_density}
+        return state, {**state.z, "log_density": state.log_density}
 
     key = jax.random.key(seed, impl=SPLITMIX if lean else None)
     return jax.lax.scan(draw, kernel.init(key, 0, start, args, {}), length=draws)[1]
@@ -50,7 +50,7 @@ def run_chains(
     Returns every latent site and "log_density", each of shape (chain, draw, ...). To go on, pass
     `last_values(draws)` as the starts; a change of `thin` or of the values in `args` compiles nothing.
 
-    An `effort` of 0 or 1 suits sweeps of many small steps. It uses `lean_jit` and SplitMix, and omits "log_density".
+    An `effort` of 0 or 1 suits sweeps of many small steps. It uses `lean_jit` and the SplitMix generator.
     """
     chain = functools.partial(_PROGRAMS[effort], kernel.model, kernel.moves, draws, effort is not None, args)
 

@@ -13,7 +13,8 @@ from saltus.inference.target import Point, Target, Values
 class Moves(Protocol):
     """The moves for one family of models. Hashable, so that equal kernels share a compilation.
 
-    Sites that a start leaves out are drawn from their priors, unless the moves have a `start(given, target)` for that.
+    Sites that a start leaves out are drawn from their priors, unless the moves have a `start(given, target)`
+    that returns the first point.
     """
 
     @property
@@ -49,7 +50,7 @@ class BirthDeath(MCMCKernel):
         target = self.target(model_args, model_kwargs)
         rng_key, key = jax.random.split(rng_key)
         given, start = init_params or {}, getattr(self.moves, "start", None)
-        return State(*target.point(start(given, target) if start else target.complete(given, key)), rng_key)
+        return State(*(start(given, target) if start else target.point(target.complete(given, key))), rng_key)
 
     def sample(self, state: State, model_args: Any, model_kwargs: Any) -> State:
         rng_key, key = jax.random.split(state.rng_key)

@@ -12,6 +12,7 @@ from numpyro.distributions import biject_to
 from saltus.inference.allocation import allocate
 from saltus.inference.births import birth_death
 from saltus.inference.gibbs import update
+from saltus.inference.lean import part
 from saltus.inference.slots import COUNTS, Site, Slots, check_site, trace_with
 from saltus.inference.splits import split_merge
 from saltus.inference.target import Point, Target, Values
@@ -29,6 +30,8 @@ class RegimeMoves:
     - "occupancy": the readings in each slot, in one draw of the regimes;
     - "regime_sd": the standard deviation of a reading in each slot;
     - "transition": the transition matrix, or a mixture's normalised weights as one row.
+
+    The state's `log_density` is left NaN, because no move reads it and it would cost a pass over the data.
 
     Parameters
     ----------
@@ -58,7 +61,7 @@ class RegimeMoves:
     def counts(self) -> Mapping[str, str]:
         return COUNTS
 
-    def start(self, given: Mapping[str, Any], target: Target) -> Values:
+    def start(self, given: Mapping[str, Any], target: Target) -> Point:
         """The first state. A value that is missing, NaN or outside its support starts at the centre of its prior."""
         z: Values = {"count": jnp.asarray(given.get("count", 1), int)}
 
@@ -75,7 +78,8 @@ class RegimeMoves:
         model = Slots(target, z)
         model.check()
         slots = model.hidden.slots
-        return {**z, "dwell": jnp.zeros(slots + 1), "occupancy": jnp.zeros(slots), **_records(model)}
+        records = {"dwell": jnp.zeros(slots + 1), "occupancy": jnp.zeros(slots), **_records(model)}
+        return Point(z | records, jnp.full((), jnp.nan, float))
 
     def __call__(self, key: Array, point: Point, target: Target) -> Point:
         pace_key, birth_key, split_key, state_key, update_key = jax.random.split(key, 5)
@@ -84,17 +88,16 @@ class RegimeMoves:
 
         def restructure(z: Values) -> Values:
             if self.birth_rate:
-                z, dwell = birth_death(birth_key, z, target, birth_rate=self.birth_rate, informed=self.informed)
-                z = {**z, "dwell": dwell}
-            return split_merge(split_key, z, target, tries=self.splits) if self.splits else z
+                z = part(lambda: birth_death(birth_key, z, target, birth_rate=self.birth_rate, informed=self.informed))
+            return part(lambda: split_merge(split_key, z, target, tries=self.splits)) if self.splits else z
 
         z = {name: point.z[name] for name in ("count", *model.latent)}
         z["dwell"] = (jnp.arange(model.hidden.slots + 1) == z["count"]).astype(float)
         # The clock for every move is independent of the state: Gibbs sweeps after each birth or death would bias p(K).
         z = lax.cond(jax.random.uniform(pace_key) * chunks.length < self.rows, restructure, lambda z: z, z)
-        drawn = allocate(state_key, Slots(target, z).hidden, chunks)
-        z = update(update_key, z, target, drawn, walks=self.walks, fits=self.gibbs)
-        return target.point({**z, "occupancy": drawn.occupancy, **_records(Slots(target, z))})
+        drawn = part(lambda: allocate(state_key, Slots(target, z).hidden, chunks))
+        z = part(lambda: update(update_key, z, target, drawn, walks=self.walks, fits=self.gibbs))
+        return point._replace(z={**z, "occupancy": drawn.occupancy, **_records(Slots(target, z))})
 
 
 def _records(model: Slots) -> Values:

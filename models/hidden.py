@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpyro
 import numpyro.distributions as dist
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -78,10 +79,15 @@ class Hidden(dist.Distribution):
         *,
         outliers: tuple[ArrayLike, dist.Distribution] | None = None,
     ) -> None:
-        self.reading, self.weight, self.count, self.outliers = reading, jnp.asarray(weight), count, outliers
+        self._reading, self.weight, self.count, self.outliers = reading, jnp.asarray(weight), count, outliers
         self.slots = len(self.weight)
         self.alive = jnp.arange(self.slots) < count
         super().__init__(shape[:1], shape[1:], validate_args=False)
+
+    def reading(self, regime: Array) -> dist.Distribution:
+        # Proposals may leave the support, and the checks would cost as much as the densities.
+        with numpyro.validation_enabled(False):
+            return self._reading(regime)
 
     def odds(self) -> Array:
         """Unnormalised chances of the next row's regime, shape (slots or 1, slots), and zero for dead slots."""

@@ -7,15 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array, lax
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import ArrayLike
 
 from saltus.models.hidden import Chunks, Hidden, at, put
-
-
-def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Ask XLA to compile `function` whole. On a CPU it would dispatch each operation of a loop, three times slower."""
-    return lambda *args: set_xla_metadata(jax.jit(function)(*args), xla_cpu_small_call="true", inlineable="false")
 
 
 class Switching(Hidden):
@@ -51,25 +45,25 @@ class Switching(Hidden):
         transition, same = self.transition(), jnp.eye(self.slots, dtype=bool)
         return jnp.where(same, transition, 0).sum(1), jnp.where(same, 0, transition)
 
-    def _filter(self, chunks: Chunks, *, keep: bool) -> tuple[Array, Array]:
+    def _filter(self, chunks: Chunks, *, keep: bool) -> tuple[Array, Any]:
         """Each row's log density given the rows before, shape (chunks, rows), and with `keep` the filter's history.
 
-        The history has shape (chunks, rows, 2, slots). Up to a factor for each row, it holds the chance of having just
+        The history has shape (rows, 2, slots). Up to a factor for each row, it holds the chance of having just
         entered each regime and that of having stayed in it, given the readings so far.
         """
         stay, move = self._stay_and_move()
+        start = self.alive / self.count
 
-        def advance(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            prior, log_probs, history = carry
+        def advance(index: Array, carry: tuple[Array, Array, Array | None]) -> tuple[Array, Array, Array | None]:
+            chance, log_probs, history = carry
             densities, log_scale = self.densities(chunks, index)
-            rows = jnp.minimum(chunks.length - index * chunks.size, chunks.size)
-            prior, totals, kept = _forward(stay, move, prior, densities, rows)
-            log_probs = put(log_probs, jnp.log(totals) + log_scale, index)
-            return prior, log_probs, put(history, kept, index) if keep else history
+            first = index * chunks.size
+            chance, totals, history = _forward(stay, move, chance, densities, history, first, chunks.length)
+            return chance, put(log_probs, jnp.log(totals) + log_scale, index), history
 
-        start = jnp.stack([self.alive / self.count, jnp.zeros(self.slots)]).astype(float)
         shape = chunks.values.shape[:2]
-        return chunks.fold(advance, (start, jnp.zeros(shape), jnp.zeros((*shape, 2, self.slots) if keep else ())))[1:]
+        history = jnp.zeros((shape[0] * shape[1], 2, self.slots)) if keep else None
+        return chunks.fold(advance, (start.astype(float), jnp.zeros(shape), history))[1:]
 
     def log_prob(self, value: Array) -> Array:
         """The log density of each row given the rows before it."""
@@ -78,33 +72,40 @@ class Switching(Hidden):
     def sample_states(self, key: Array, chunks: Chunks) -> Array:
         history, (_, move) = self._filter(chunks, keep=True)[1], self._stay_and_move()
         uniform = jax.random.uniform(key, chunks.values.shape[:2])
-        states = _backward(move, history.reshape(-1, 2, self.slots), uniform.ravel(), chunks.length)
+        states = _backward(move, history, uniform.ravel(), chunks.length)
         return states.reshape(uniform.shape)
 
     def smooth(self, y: Array) -> tuple[Array, Array]:
         chunks = Chunks.of(y)
         log_probs, history = self._filter(chunks, keep=True)
-        chances = _smooth(self._stay_and_move()[1], history.reshape(-1, 2, self.slots), chunks.length)
+        chances = _smooth(self._stay_and_move()[1], history, chunks.length)
         return chances[: len(y)], log_probs.ravel()[: len(y)]
 
 
-@one_kernel
-def _forward(stay: Array, move: Array, prior: Array, densities: Array, rows: Array) -> tuple[Array, Array, Array]:
-    """Filter one chunk. `prior` holds the chances of entering and of staying in each regime at its first row."""
-
-    def step(row: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        prior, totals, history = carry
-        joint = prior * at(densities, row)
-        chance = joint[0] + joint[1]
-        total = chance.sum()
-        prior = jnp.stack([chance @ move, chance * stay]) * (1 / total)
-        return prior, put(totals, total, row), put(history, joint, row)
-
+def _forward(
+    stay: Array, move: Array, chance: Array, densities: Array, history: Array | None, first: Array, length: Array
+) -> tuple[Array, Array, Array | None]:
+    """Filter the chunk that starts at row `first`, from the `chance` of each regime at the row before."""
     densities = densities.T
-    return lax.fori_loop(0, rows, step, (prior, jnp.ones(len(densities)), jnp.zeros((len(densities), *prior.shape))))
+
+    def step(row: Array, carry: tuple[Array, Array, Array | None]) -> tuple[Array, Array, Array | None]:
+        chance, totals, history = carry
+        # Written out, these sums compile to code twice as fast as a matrix product and a reduction.
+        total = sum(chance[slot] for slot in range(len(stay)))
+        entering = sum(chance[slot] * move[slot] for slot in range(len(stay)))
+        density = at(densities, row) * (1 / total)
+        entered = jnp.where(first + row == 0, chance, entering) * density[0]
+        stayed = jnp.where(first + row == 0, 0, chance * stay) * density[-1]
+        if history is not None:
+            history = put(history, jnp.stack([entered, stayed]), first + row)
+        return entered + stayed, put(totals, total, row), history
+
+    # A row's total is found as the next row is filtered, which lets the processor overlap the two.
+    rows = jnp.minimum(length - first, len(densities))
+    chance, totals, history = lax.fori_loop(0, rows, step, (chance, jnp.ones(len(densities) + 1), history))
+    return chance / chance.sum(), put(totals, chance.sum(), rows)[1:], history
 
 
-@one_kernel
 def _backward(move: Array, history: Array, uniform: Array, length: Array) -> Array:
     """Draw a path from the last row to the first. One uniform number decides both whether and where it switches."""
     slots = len(move)
@@ -130,7 +131,6 @@ def _backward(move: Array, history: Array, uniform: Array, length: Array) -> Arr
     return lax.fori_loop(0, length - 1, step, (last, jnp.full(len(history), last)))[1]
 
 
-@one_kernel
 def _smooth(move: Array, history: Array, length: Array) -> Array:
     """The chances that `_backward` draws from. Rows past the last reading repeat its chances."""
     tiny = jnp.finfo(move.dtype).tiny

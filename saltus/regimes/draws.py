@@ -51,8 +51,8 @@ class Draws:
     def order(self) -> np.ndarray:
         """For each chosen draw, the slot of each regime; shape (chain, draw, K). Regimes ascend in mean level.
 
-        Sorting each draw by level would mix up regimes that differ only in spread. So slots are matched to pooled normal
-        regimes under which their readings are likeliest, and the pool is refitted, as in Stephens' relabelling.
+        Sorting each draw by level would mix up regimes that differ only in spread. So slots are matched to pooled
+        normal regimes under which their readings are likeliest, and the pool is refitted, as in Stephens' relabelling.
         """
         slots = np.nonzero(self.used[self.chosen])[2].reshape(-1, self.k)
         draws = np.arange(len(slots))[:, None]

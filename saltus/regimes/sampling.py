@@ -49,7 +49,7 @@ class Problem:
         target, plates = self.kernel.target(self.args(), {}), {}
 
         def start() -> Values:
-            z = RegimeMoves().start({}, target)
+            z = RegimeMoves().start({}, target).z
             for name, site in Slots(target, z).latent.items():
                 named = {plate.dim: plate.name for plate in site["cond_indep_stack"]}
                 plates[name] = tuple(named.get(axis, f"{name}_axis{-axis}") for axis in range(-z[name].ndim, 0))

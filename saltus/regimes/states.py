@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from saltus.inference.lean import lean_jit
+from saltus.inference.lean import lean_jit, part
 from saltus.inference.slots import COUNTS, Slots
 from saltus.inference.target import Target, Values
 from saltus.regimes.draws import Draws
@@ -19,7 +19,7 @@ LIKELIHOODS, SMOOTHINGS = 5_000_000, 1_000_000
 
 def _smooth(model: Callable[..., None], args: Any, z: Values) -> tuple[Array, Array]:
     here = Slots(Target(model, args, {}, COUNTS), z)
-    return here.hidden.smooth(here.y)
+    return part(lambda: here.hidden.smooth(here.y))
 
 
 _compiled = lean_jit(_smooth, static=1, effort=1)
