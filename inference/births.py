@@ -26,9 +26,9 @@ class Anchors(NamedTuple):
     share: Array  # of the births that use them; the others draw the level from its prior
 
     @classmethod
-    def draw(cls, key: Array, y: Array, share: float) -> "Anchors":
-        picks = (jax.random.uniform(key, (ANCHORS,)) * Chunks.of(y).length).astype(int)
-        rows = jnp.asarray(y, float).reshape(len(y), -1)[picks]
+    def draw(cls, key: Array, chunks: Chunks, share: float) -> "Anchors":
+        picks = (jax.random.uniform(key, (ANCHORS,)) * chunks.length).astype(int)
+        rows = chunks.values.reshape(-1, chunks.values.shape[2])[picks]
         mean = jnp.nanmean(rows, 0)
         rows = jnp.where(jnp.isnan(rows), mean, rows)
         sd = jnp.sqrt(jnp.mean((rows - mean) ** 2, 0))
@@ -54,7 +54,7 @@ class Clock(NamedTuple):
     key: Array
 
 
-def birth_death(key: Array, z: Values, target: Target, *, birth_rate: float, informed: float) -> Values:
+def birth_death(key: Array, z: Values, target: Target, chunks: Chunks, *, birth_rate: float, informed: float) -> Values:
     """Run the process for one unit of time. Returns where it ends, with "dwell", the time at each count from 0.
 
     Regimes are born at `birth_rate` with density q. Each dies at the rate that balances this,
@@ -63,7 +63,7 @@ def birth_death(key: Array, z: Values, target: Target, *, birth_rate: float, inf
     model = Slots(target, z)
     slots = model.hidden.slots
     anchor_key, key = jax.random.split(key)
-    anchors = Anchors.draw(anchor_key, model.y, informed)
+    anchors = Anchors.draw(anchor_key, chunks, informed)
 
     def without(z: Values, slot: Array) -> Values:
         """Slot number `count` is not alive, so it gives `z` itself."""
@@ -75,7 +75,7 @@ def birth_death(key: Array, z: Values, target: Target, *, birth_rate: float, inf
 
         def add(slot: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             log_born = here.log_prior(slot=slot) + anchors.log_ratio(here, slot)
-            return put(carry[0], target.point(without(z, slot)).log_density, slot), put(carry[1], log_born, slot)
+            return put(carry[0], Slots(target, without(z, slot)).log_joint(chunks), slot), put(carry[1], log_born, slot)
 
         empty = jnp.full(slots + 1, -jnp.inf)
         densities, log_born = lax.fori_loop(jnp.where(count > 1, 0, 1), count + 1, add, (empty, empty))

@@ -74,10 +74,11 @@ class Bounds(NamedTuple):
         )
 
 
-def update(key: Array, z: Values, target: Target, drawn: Allocation, *, walks: int, fits: bool = True) -> Values:
+def update(
+    key: Array, z: Values, target: Target, chunks: Chunks, drawn: Allocation, *, walks: int, fits: bool = True
+) -> Values:
     """`walks` random-walk steps, and then with `fits` one fitted step for each site and column, all slots at once."""
     model = Slots(target, z)
-    chunks = Chunks.of(model.y)
     start, unravel = ravel_pytree([z[name] for name in model.latent])
     blocks, live = _blocks(model), ravel_pytree([alive(site, z["count"]) for site in model.latent.values()])[0]
 
@@ -96,13 +97,13 @@ def update(key: Array, z: Values, target: Target, drawn: Allocation, *, walks: i
         x, waiting = carry
         draw_key, step_key = jax.random.split(jax.random.fold_in(key, index + 1))
         block, member, whole, size, direction, test = jax.random.uniform(step_key, (6,))
-        here, walking = Slots(target, values(x)), (index < walks) if walks else False
+        here, walking = Slots(target, values(x)), index < walks
         waiting = jnp.where(index <= walks, waits / here.hidden.odds().sum(1), waiting)
         bounds = _bounds(here)
         chosen = live & (blocks == jnp.where(walking, (block * (blocks.max() + 1)).astype(int), index - walks))
         # A walk moves one value, or a whole block together, which frees the scale of the weights.
         rank = jnp.cumsum(chosen) - 1
-        chosen &= jnp.logical_not(walking) | (whole < 0.3) | (rank == (member * chosen.sum()).astype(int))
+        chosen &= ~walking | (whole < 0.3) | (rank == (member * chosen.sum()).astype(int))
         stride = (2 * direction - 1) * 10 ** (0.5 - size * bounds.pick(4.0, 1.5, 3.0))
         walked = bounds.pick(
             x + stride * chunks.span,
@@ -112,9 +113,7 @@ def update(key: Array, z: Values, target: Target, drawn: Allocation, *, walks: i
 
         def propose(fit: Fit) -> Array:
             moved = chosen & (walking | fit.proper)
-            return jnp.where(
-                moved, jnp.where(walking, walked, bounds.draw(draw_key, fit, moved & jnp.logical_not(walking))), x
-            )
+            return jnp.where(moved, jnp.where(walking, walked, bounds.draw(draw_key, fit, moved & ~walking)), x)
 
         points, densities, fit = _there_and_back(lambda x: log_density(x, waiting, walking), bounds, x, chosen, propose)
         back_and_forth = bounds.log_prob(fit, points[::-1])

@@ -88,15 +88,19 @@ class RegimeMoves:
 
         def restructure(z: Values) -> Values:
             if self.birth_rate:
-                z = part(lambda: birth_death(birth_key, z, target, birth_rate=self.birth_rate, informed=self.informed))
-            return part(lambda: split_merge(split_key, z, target, tries=self.splits)) if self.splits else z
+                z = part(
+                    lambda: birth_death(
+                        birth_key, z, target, chunks, birth_rate=self.birth_rate, informed=self.informed
+                    )
+                )
+            return part(lambda: split_merge(split_key, z, target, chunks, tries=self.splits)) if self.splits else z
 
         z = {name: point.z[name] for name in ("count", *model.latent)}
         z["dwell"] = (jnp.arange(model.hidden.slots + 1) == z["count"]).astype(float)
         # The clock for every move is independent of the state: Gibbs sweeps after each birth or death would bias p(K).
         z = lax.cond(jax.random.uniform(pace_key) * chunks.length < self.rows, restructure, lambda z: z, z)
         drawn = part(lambda: allocate(state_key, Slots(target, z).hidden, chunks))
-        z = part(lambda: update(update_key, z, target, drawn, walks=self.walks, fits=self.gibbs))
+        z = part(lambda: update(update_key, z, target, chunks, drawn, walks=self.walks, fits=self.gibbs))
         return point._replace(z={**z, "occupancy": drawn.occupancy, **_records(Slots(target, z))})
 
 

@@ -12,7 +12,7 @@ from numpyro import handlers
 
 from saltus.equations.errors import InputError
 from saltus.inference.target import Target, Values
-from saltus.models.hidden import Hidden
+from saltus.models.hidden import Chunks, Hidden
 
 Site = dict[str, Any]
 COUNTS = {"regime": "count", "next": "count"}
@@ -81,6 +81,11 @@ class Slots:
                 counted &= touches(site, slot)
             total += jnp.where(counted, log_site(site), 0).sum()
         return total
+
+    def log_joint(self, chunks: Chunks) -> Array:
+        """What `Target.point` gives, without cutting the series into chunks afresh."""
+        total = self.log_prior() + self.hidden.log_total(chunks)
+        return jnp.where(jnp.isnan(total), -jnp.inf, total)
 
     def swapped(self, z: Values, first: ArrayLike, second: ArrayLike) -> Values:
         """`z` with two slots exchanged."""

@@ -18,7 +18,7 @@ from saltus.models.hidden import Chunks
 LEVEL_GAP, LOG_GAP, ODDS_GAP = 1.5, 0.7, 1.5
 
 
-def split_merge(key: Array, z: Values, target: Target, *, tries: int) -> Values:
+def split_merge(key: Array, z: Values, target: Target, chunks: Chunks, *, tries: int) -> Values:
     """`tries` Metropolis steps, each a split or a merge with equal chance."""
     model = Slots(target, z)
 
@@ -28,13 +28,15 @@ def split_merge(key: Array, z: Values, target: Target, *, tries: int) -> Values:
         count, split = current.z["count"], direction < 0.5
         z = model.swapped(current.z, (last * count).astype(int), count - 1)
         z = model.swapped(z, (other * (count - 1)).astype(int), jnp.maximum(count - 2, 0))
-        pair = Pair(model, count + split, 0.3 + reach)
+        pair = Pair(model, count + split, 0.3 + reach, chunks.span)
         apart = _choose(split, pair.split(split_key, z), z)
         together, log_ratio = pair.merge(apart)
         # The first pass only measures the present state, so that the likelihood is compiled once.
         possible = (index > 0) & (count + split >= 2) & (count + split <= model.hidden.slots)
         proposed = _choose(possible, _choose(split, apart, together), z)
-        log_density = lax.cond(possible | (index == 0), lambda: target.point(proposed).log_density, lambda: -jnp.inf)
+        log_density = lax.cond(
+            possible | (index == 0), lambda: Slots(target, proposed).log_joint(chunks), lambda: -jnp.inf
+        )
         log_ratio = jnp.where(possible, jnp.where(split, -log_ratio, log_ratio), 0)
         return metropolis(test_key, Point(z, current.log_density), Point(proposed, log_density), log_ratio)
 
@@ -52,8 +54,8 @@ class Pair:
     "level" and "precision", the pair also keeps the variance of the whole, as in Richardson and Green's move.
     """
 
-    def __init__(self, model: Slots, count: Array, reach: Array) -> None:
-        self.model, self.count, self.reach = model, count, reach
+    def __init__(self, model: Slots, count: Array, reach: Array, span: Array) -> None:
+        self.model, self.count, self.reach, self.span = model, count, reach, span
         slots = jnp.arange(model.hidden.slots)
         self.first, self.second = slots == count - 2, slots == count - 1
         self.markov = model.hidden.weight.ndim == 2
@@ -99,7 +101,7 @@ class Pair:
     def _usual_gap(self, name: str, whole: Values) -> Array:
         if name == "level" and self.keeps_variance:
             return self.reach * LEVEL_GAP * jnp.exp(-whole["precision"] / 2)
-        return self.reach * (LOG_GAP if self.positive[name] else Chunks.of(self.model.y).span / 4)
+        return self.reach * (LOG_GAP if self.positive[name] else self.span / 4)
 
     def _read(self, name: str, z: Values, slot: Array) -> Array:
         value = jnp.where(slot, jnp.moveaxis(z[name], self.model.own[name], -1), 0).sum(-1)

@@ -31,7 +31,7 @@ class Chunks(NamedTuple):
         y = y.reshape(len(y), -1)
         size = min(CHUNK, len(y))
         padded = jnp.pad(y, ((1, -len(y) % size), (0, 0)), constant_values=jnp.nan)
-        length = jnp.max(jnp.where(jnp.isnan(y), 0, jnp.arange(1, len(y) + 1)[:, None]))
+        length = jnp.max(jnp.where(jnp.isnan(y), 0, jnp.arange(1, len(y) + 1, dtype=jnp.int32)[:, None])).astype(int)
         return cls(padded[1:].reshape(-1, size, y.shape[1]), padded[:-1].reshape(-1, size, y.shape[1]), length)
 
     @property
@@ -93,6 +93,10 @@ class Hidden(dist.Distribution):
         """Unnormalised chances of the next row's regime, shape (slots or 1, slots), and zero for dead slots."""
         raise NotImplementedError
 
+    def log_total(self, chunks: Chunks) -> Array:
+        """The sum of `log_prob`, at a cost that does not grow with the padding."""
+        raise NotImplementedError
+
     def sample_states(self, key: Array, chunks: Chunks) -> Array:
         """The regime of each row, drawn given the readings; shape (chunks, rows)."""
         raise NotImplementedError
@@ -100,6 +104,10 @@ class Hidden(dist.Distribution):
     def smooth(self, y: Array) -> tuple[Array, Array]:
         """The chance of each regime at each row given all the readings, shape (rows, slots), and `log_prob(y)`."""
         raise NotImplementedError
+
+    def log_prob(self, value: Array) -> Array:
+        """The log density of each row given the rows before it."""
+        return self.smooth(value)[1]
 
     def transition(self) -> Array:
         odds = self.odds()
@@ -186,10 +194,8 @@ class Mixture(Hidden):
         total = self.transition()[0] @ densities[:, 0]
         return self.transition().T * densities[:, 0], total, jnp.log(total) + log_scale
 
-    def log_prob(self, value: Array) -> Array:
-        chunks = Chunks.of(value)
-        rows = chunks.fold(lambda i, rows: put(rows, self._joint(chunks, i)[2], i), jnp.zeros(chunks.values.shape[:2]))
-        return rows.ravel()[: len(value)]
+    def log_total(self, chunks: Chunks) -> Array:
+        return chunks.fold(lambda index, total: total + self._joint(chunks, index)[2].sum(), jnp.zeros(()))
 
     def sample_states(self, key: Array, chunks: Chunks) -> Array:
         def draw(index: Array, states: Array) -> Array:

@@ -17,7 +17,7 @@ def markov_switching(y: Array, scale: Scale, *, slots: int) -> None:
     # About half the length of a visit, in rows. Regimes share it, so a flickering one must earn its place.
     stickiness = numpyro.sample("stickiness", dist.LogNormal(4.0, 1.5))
     with numpyro.plate("column", y.shape[1]):
-        memory = numpyro.sample("memory", dist.Uniform(-1.0, 1.0))
+        memory = numpyro.sample("memory", dist.Uniform(-1.0, scale.memory))
         # Learning the usual size of the noise keeps close levels apart.
         noise = numpyro.sample("noise", dist.Gamma(0.2, 10 / scale.span**2))
         with numpyro.plate("regime", slots):
@@ -26,8 +26,8 @@ def markov_switching(y: Array, scale: Scale, *, slots: int) -> None:
     with numpyro.plate("next", slots), numpyro.plate("regime", slots):
         weight = numpyro.sample("weight", dist.Gamma(0.5, stickiness))
 
-    # Without the rounding step, a regime could shrink without limit onto one repeated value.
-    spread = jnp.sqrt((1 / precision + (scale.step / 2) ** 2) / (1 - memory**2))
+    # Without the floor, a regime could shrink without limit onto one repeated value.
+    spread = jnp.sqrt((1 / precision + scale.floor**2) / (1 - memory**2))
     series = Switching(
         lambda regime: dist.Normal(level[regime], spread[regime]),
         weight,

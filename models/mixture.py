@@ -41,7 +41,7 @@ def gaussian_mixture(
         # Once normalised, these are Dirichlet(1) for any count.
         weight = numpyro.sample("weight", dist.Gamma(1.0, 1.0))
 
-    # Without the rounding step, a component could shrink without limit onto one repeated value.
-    spread = jnp.sqrt(1 / precision + (scale.step / 2) ** 2)
+    # Without the floor, a component could shrink without limit onto one repeated value.
+    spread = jnp.sqrt(1 / precision + scale.floor**2)
     rows = Mixture(lambda regime: dist.Normal(level[regime], spread[regime]), weight, count, y.shape)
     numpyro.sample("y", rows, obs=y)

@@ -46,28 +46,29 @@ class Switching(Hidden):
         return jnp.where(same, transition, 0).sum(1), jnp.where(same, 0, transition)
 
     def _filter(self, chunks: Chunks, *, keep: bool) -> tuple[Array, Any]:
-        """Each row's log density given the rows before, shape (chunks, rows), and with `keep` the filter's history.
+        """The log density of the readings. With `keep` it is by row, shape (chunks, rows), and comes with a history.
 
         The history has shape (rows, 2, slots). Up to a factor for each row, it holds the chance of having just
         entered each regime and that of having stayed in it, given the readings so far.
         """
         stay, move = self._stay_and_move()
-        start = self.alive / self.count
 
         def advance(index: Array, carry: tuple[Array, Array, Array | None]) -> tuple[Array, Array, Array | None]:
-            chance, log_probs, history = carry
+            chance, logs, history = carry
             densities, log_scale = self.densities(chunks, index)
-            first = index * chunks.size
-            chance, totals, history = _forward(stay, move, chance, densities, history, first, chunks.length)
-            return chance, put(log_probs, jnp.log(totals) + log_scale, index), history
+            chance, totals, history = _forward(
+                stay, move, chance, densities, history, index * chunks.size, chunks.length
+            )
+            rows = jnp.log(totals) + log_scale
+            return chance, put(logs, rows, index) if keep else logs + rows.sum(), history
 
         shape = chunks.values.shape[:2]
         history = jnp.zeros((shape[0] * shape[1], 2, self.slots)) if keep else None
-        return chunks.fold(advance, (start.astype(float), jnp.zeros(shape), history))[1:]
+        start = (self.alive / self.count).astype(float), jnp.zeros(shape if keep else ()), history
+        return chunks.fold(advance, start)[1:]
 
-    def log_prob(self, value: Array) -> Array:
-        """The log density of each row given the rows before it."""
-        return self._filter(Chunks.of(value), keep=False)[0].ravel()[: len(value)]
+    def log_total(self, chunks: Chunks) -> Array:
+        return self._filter(chunks, keep=False)[0]
 
     def sample_states(self, key: Array, chunks: Chunks) -> Array:
         history, (_, move) = self._filter(chunks, keep=True)[1], self._stay_and_move()

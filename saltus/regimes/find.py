@@ -76,7 +76,8 @@ def find_regimes(
     problem = Problem(BirthDeath(with_priors(_bound(function, slots), priors), RegimeMoves()), y, Scale.of(y))
     with running(3, progress=progress) as bar:
         bar.set_description("Sampling regimes", refresh=False)
-        found = sample(problem, np.random.default_rng(seed), bar, draws=draws, k=k)
+        coarsen = model == "markov" and "memory" not in (priors or {})
+        problem, found = sample(problem, np.random.default_rng(seed), bar, draws=draws, k=k, coarsen=coarsen)
         bar.update()
         groups, summary = report(problem, found, names)
     settings = {

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from saltus.regimes.draws import KEPT, Draws
-from saltus.regimes.sampling import Problem
+from saltus.regimes.sampling import Problem, wanders
 from saltus.regimes.states import row_states
 from saltus.result import estimate
 
@@ -44,7 +44,7 @@ def report(problem: Problem, found: Draws, names: list[str]) -> tuple[dict[str, 
         **({"transition": posterior["transition"].mean(DRAWN).to_numpy().tolist()} if found.markov else {}),
         **({"columns": columns} if len(names) > 1 else {}),
         "effective_draws": found.effective_draws,
-        "warnings": _warnings(found, posterior),
+        "warnings": _warnings(problem, found, posterior),
     }
     return groups, summary
 
@@ -74,8 +74,16 @@ def _posterior(problem: Problem, found: Draws, names: list[str]) -> xr.Dataset:
     return _numbered(xr.Dataset(variables, {"regime": np.arange(found.k), "column": names}))
 
 
-def _warnings(found: Draws, posterior: xr.Dataset) -> list[str]:
+def _warnings(problem: Problem, found: Draws, posterior: xr.Dataset) -> list[str]:
     warnings = []
+    if wandering := ", ".join(map(repr, posterior["column"].to_numpy()[problem.scale.memory < 1].tolist())):
+        warnings.append(
+            f"The series {wandering} trends or wanders, so it has no steady regimes. This result marks only its broad"
+            " shifts of level: K describes them, and the spreads are set to about the size of the whole series."
+            " Regimes in the differences between rows may say more."
+        )
+    elif "memory" in posterior and wanders(posterior["memory"].mean(DRAWN).to_numpy(), len(problem.y)).any():
+        warnings.append("The noise is close to a random walk or a trend, so the levels mean little.")
     if found.disagreement > 0.3:
         modes = ", ".join(str(k) for k in found.dwell.mean(1).argmax(1))
         warnings.append(
@@ -90,11 +98,6 @@ def _warnings(found: Draws, posterior: xr.Dataset) -> list[str]:
     slots = len(found.probabilities) - 1
     if slots > 1 and found.probabilities[-1] > 0.05:
         warnings.append(f"The count reaches its limit of {slots}, so there may be more regimes. Raise max_k (--max-k).")
-    if "memory" in posterior and (memory := float(posterior["memory"].mean(DRAWN).max())) > 0.95:
-        warnings.append(
-            f"The noise is close to a random walk or a trend (correlation {memory:.3f}), so the levels mean little."
-            " Regimes in the differences between rows may say more."
-        )
     if "outliers" in posterior and (share := float(posterior["outliers"].mean())) > 0.1:
         warnings.append(f"About {share:.0%} of the readings fit no regime and were set aside as outliers.")
     return warnings

@@ -1,6 +1,6 @@
 """Running the chains for a series: from low and high counts, and for as long as the answer needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,8 +20,10 @@ from saltus.regimes.starts import first_values, pilot
 # Draws for each call of the compiled sampler.
 BLOCK = 25
 WARM_UP = 150
-# A series longer than this warms up on excerpts of this length, and then settles on the whole for one block.
-PILOT_ROWS = 4096
+# Series are padded to one of these lengths, or beyond them to a power of two.
+SIZES = (128, 1024, 4096, 16384)
+# A series longer than this warms up on excerpts of this length for this many sweeps, and then settles on the whole for one block.
+PILOT_ROWS, PILOT = 4096, 100
 
 
 class Layout(NamedTuple):
@@ -40,8 +42,7 @@ class Problem:
     def args(self, y: np.ndarray | None = None) -> tuple[np.ndarray, Scale]:
         """The model's arguments, for the series or a shorter one. Padding lets similar series share a compilation."""
         y = self.y if y is None else y
-        powers = int(np.ceil(np.log2(max(len(self.y), 128))))
-        size = 2 ** (powers + (powers < 13 and powers % 2 == 0))
+        size = next((size for size in SIZES if size >= len(self.y)), 2 ** int(np.ceil(np.log2(len(self.y)))))
         return np.pad(y, ((0, size - len(y)), (0, 0)), constant_values=np.nan), self.scale
 
     @cached_property
@@ -58,9 +59,15 @@ class Problem:
         return Layout({name: np.full(value.shape, np.nan) for name, value in jax.eval_shape(start).items()}, plates)
 
 
-def sample(problem: Problem, rng: np.random.Generator, bar: tqdm, *, draws: int | None, k: int | None) -> Draws:
-    """Warm up, and then take `draws` for each chain, or by default enough to settle the count and the levels."""
-    blank = problem.layout.blank
+def sample(
+    problem: Problem, rng: np.random.Generator, bar: tqdm, *, draws: int | None, k: int | None, coarsen: bool
+) -> tuple[Problem, Draws]:
+    """Warm up, and then take `draws` for each chain, or by default enough to settle the count and the levels.
+
+    With `coarsen`, a series whose noise turns out to be a random walk starts again under `Scale.coarse`. The problem
+    returned is the one that the draws belong to.
+    """
+    blank, rows = problem.layout.blank, len(problem.y)
     state = [blank | values for values in first_values(problem.y, blank, len(blank["weight"]), rng)]
 
     def advance(args: tuple[np.ndarray, Scale], blocks: int) -> list[dict[str, np.ndarray]]:
@@ -73,19 +80,28 @@ def sample(problem: Problem, rng: np.random.Generator, bar: tqdm, *, draws: int 
         return taken
 
     args = problem.args()
-    if long := len(problem.y) > PILOT_ROWS:
-        advance(problem.args(pilot(problem.y, PILOT_ROWS)), WARM_UP // BLOCK)
-    advance(args, 1 if long else WARM_UP // BLOCK)
+    if long := rows > PILOT_ROWS:
+        advance(problem.args(pilot(problem.y, PILOT_ROWS)), PILOT // BLOCK)
+    warm = advance(args, 1 if long else WARM_UP // BLOCK)[-1]
+    if coarsen and (columns := wanders(np.median(warm["memory"], (0, 1)), rows)).any():
+        return sample(
+            replace(problem, scale=problem.scale.coarse(columns, rows)), rng, bar, draws=draws, k=k, coarsen=False
+        )
     bar.update()
 
-    most = -(-(draws or _affordable(len(problem.y))) // BLOCK)
+    most = -(-(draws or _affordable(rows)) // BLOCK)
     blocks = advance(args, most if draws else min(5, most))
     while True:
         joined = {name: np.concatenate([block[name] for block in blocks], 1) for name in blocks[0]}
         found = Draws(joined, markov=blank["weight"].ndim == 2, k=k)
         if len(blocks) >= most or found.settled:
-            return found
-        blocks += advance(args, min(len(blocks) // 2, most - len(blocks)))
+            return problem, found
+        blocks += advance(args, min(len(blocks) // 4, most - len(blocks)))
+
+
+def wanders(memory: np.ndarray, rows: int) -> np.ndarray:
+    """Whether noise with this correlation is strong and passes for a random walk, by Dickey and Fuller's test at 1%."""
+    return (memory > 0.8) & (rows * (1 - memory) < 20)
 
 
 def _affordable(rows: int) -> int:

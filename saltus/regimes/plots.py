@@ -1,0 +1,83 @@
+"""The figure of a regime fit."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from saltus.regimes.result import RegimeFit
+
+# Okabe and Ito's colours and then Paul Tol's, both safe for colour-blind readers.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#332288", "#999933", "#882255", "#777777")
+MOST_POINTS, MOST_COLUMNS = 20_000, 4
+
+
+def overview(fit: RegimeFit) -> Figure:
+    """The data by regime, a panel for each of the first columns, over p(K) and the traces of K and the levels."""
+    y = fit.tree["observed_data"]["y"]
+    names = [str(name) for name in y["column"].to_numpy()[:MOST_COLUMNS]]
+    figure = Figure(figsize=(11, 3.4 + 2.8 * len(names)), layout="constrained")
+    grid = figure.add_gridspec(len(names) + 1, 3)
+    colours = np.resize(COLOURS, fit.k)
+    draw = _series if "transition" in fit.posterior else _histogram
+    for column, name in enumerate(names):
+        draw(figure.add_subplot(grid[column, :]), fit, y.to_numpy()[:, column], column, name, colours)
+    figure.suptitle(fit.headline().splitlines()[0])
+    marks = [Line2D([], [], color=colour, marker="s", ls="", label=f"regime {k}") for k, colour in enumerate(colours)]
+    figure.axes[0].legend(
+        handles=marks, loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + (fit.k - 1) // 10, frameon=False
+    )
+
+    shares, counts, levels = (figure.add_subplot(grid[-1, panel]) for panel in range(3))
+    shares.bar(list(fit.k_probabilities), list(fit.k_probabilities.values()), color="0.35")
+    shares.set(xlabel="number of regimes, K", ylabel="probability")
+    shares.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    _count_trace(counts, fit.tree["counts"]["k"].to_numpy())
+    _level_trace(levels, fit.posterior["level"].to_numpy()[..., 0], names[0], colours)
+    return figure
+
+
+def _series(axes: Axes, fit: RegimeFit, y: np.ndarray, column: int, name: str, colours: np.ndarray) -> None:
+    rows = np.arange(0, len(y), -(-len(y) // MOST_POINTS))
+    size = np.clip(4000 / len(rows), 1, 16)
+    axes.scatter(rows, y[rows], c=colours[fit.states[rows]], s=size, linewidths=0, rasterized=True)
+    level = fit.posterior["level"].mean(("chain", "draw")).to_numpy()[:, column]
+    axes.step(rows, level[fit.states[rows]], where="mid", color="black", linewidth=0.6)
+    axes.set_xlabel("row (the line is the regime's level)")
+    axes.set_ylabel(name, parse_math=False)
+
+
+def _histogram(axes: Axes, fit: RegimeFit, y: np.ndarray, column: int, name: str, colours: np.ndarray) -> None:
+    seen = ~np.isnan(y)
+    bins = int(np.clip(3 * np.sqrt(seen.sum()), 10, 200))
+    axes.hist([y[seen]] * fit.k, bins, weights=list(fit.state_probabilities[seen].T), stacked=True, color=list(colours))
+    axes.set_xlabel(name, parse_math=False)
+    axes.set_ylabel("readings")
+
+
+def _count_trace(axes: Axes, count: np.ndarray) -> None:
+    """The chains are drawn slightly apart, since they would hide each other."""
+    for chain, trace in enumerate(count):
+        shift = 0.1 * (chain - (len(count) - 1) / 2)
+        axes.plot(trace + shift, color=COLOURS[chain], linewidth=0.7, drawstyle="steps-mid", label=str(chain))
+    axes.set(xlabel="draw", ylabel="K", ylim=(count.min() - 0.6, count.max() + 0.6))
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.legend(
+        title="chain",
+        ncols=4,
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        frameon=False,
+        columnspacing=1,
+        handlelength=1,
+    )
+
+
+def _level_trace(axes: Axes, level: np.ndarray, name: str, colours: np.ndarray) -> None:
+    for regime, colour in enumerate(colours):
+        axes.plot(level[..., regime].ravel(), color=colour, linewidth=0.5, alpha=0.8)
+    for chain in range(1, len(level)):
+        axes.axvline(chain * level.shape[1], color="0.6", linewidth=0.6)
+    axes.set_xlabel(f"draw with K = {len(colours)}, chain after chain")
+    axes.set_ylabel(f"level of {name}", parse_math=False)
