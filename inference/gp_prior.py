@@ -18,7 +18,7 @@ SCALES = ("length", "effect_length", "amplitude", "effect", "grain", "noise")
 # A climb ends when a step promises less log density than this: about a quarter of a posterior sd from the mode.
 SETTLED = 0.03
 MOST_STEPS = 40
-# A shape this far behind in log evidence, after a step and with what the next one promises, cannot win.
+# A shape this far behind in log evidence, even with three times what its next step promises, cannot win.
 HOPELESS = 6.0
 
 
@@ -33,10 +33,10 @@ class Slope(NamedTuple):
 def climb(slope: Callable[[np.ndarray], Slope], z: np.ndarray, rival: float = -np.inf) -> tuple[np.ndarray, Slope]:
     """Newton steps uphill from `z`, until they gain nothing or cannot reach the log density `rival`."""
     here, reach = slope(z), 1.0
-    for taken in range(MOST_STEPS):
+    for _ in range(MOST_STEPS):
         step = np.linalg.solve(here.curvature, here.gradient)
         promise, size = 0.5 * step @ here.gradient, np.abs(step).max()
-        if not promise > SETTLED or reach < 0.01 or (taken and here.value + 3 * promise < rival - HOPELESS):
+        if not promise > SETTLED or reach < 0.01 or here.value + 3 * promise < rival - HOPELESS:
             break
         there = slope(trial := z + step * min(1.0, reach / size))
         if there.value > here.value:

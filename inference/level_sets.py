@@ -37,6 +37,8 @@ class Verdict(NamedTuple):
         How far its confidence interval reaches past the nearest threshold.
     margin : (n,)
         By how many sd it would have to be off for its label to break the tolerance.
+    risk : (n,)
+        The chance of that.
     undecided : (n,)
         Whether it stands in the way of stopping.
     """
@@ -46,6 +48,7 @@ class Verdict(NamedTuple):
     labels: np.ndarray
     ambiguity: np.ndarray
     margin: np.ndarray
+    risk: np.ndarray
     undecided: np.ndarray
 
 
@@ -77,7 +80,7 @@ def judge(goal: Goal, belief: Belief) -> Verdict:
     risk = tail(margins, belief.freedom).sum(axis=0)
     ranked = np.sort(risk)
     undecided = risk >= np.append(ranked, np.inf)[np.searchsorted(np.cumsum(ranked), RISK)]
-    return Verdict(thresholds, blur, labels, WIDTH * sd - gaps.min(axis=0), margins.min(axis=0), undecided)
+    return Verdict(thresholds, blur, labels, WIDTH * sd - gaps.min(axis=0), margins.min(axis=0), risk, undecided)
 
 
 def judge_for_good(goal: Goal, belief: Belief, record: np.ndarray) -> tuple[Verdict, np.ndarray]:

@@ -41,7 +41,7 @@ def draw_areas(
     # A site that stands for several adds its own scatter several times over, which is taken out again.
     excess = (weights * (weights - 1) * area[sites] ** 2) @ (chances[sites] * (1 - chances[sites]))
     shrink = np.sqrt(np.clip(1 - excess / np.maximum(totals.var(axis=0), np.finfo(float).eps * excess + 1e-300), 0, 1))
-    return np.clip(expected + shrink * (totals - totals.mean(axis=0)), 0.0, area.sum())
+    return np.clip(expected + shrink * (totals - (weights * area[sites]) @ chances[sites]), 0.0, area.sum())
 
 
 def draw_extreme(posterior: Posterior, belief: Belief, sign: int, rng: np.random.Generator) -> np.ndarray:

@@ -75,6 +75,8 @@ class Campaign:
 
     @property
     def expected_wrong(self) -> float:
+        if not (self.plan.goal.tolerance or self.plan.goal.extremes or self.plan.rule == "published"):
+            return float(self.verdict.risk.mean())
         chances = class_probabilities(self.verdict, self.belief)
         return float(1 - chances[np.arange(len(chances)), self.verdict.labels].mean())
 

@@ -60,11 +60,10 @@ def survey(
 
     if map_file and map_file.resolve() in [Path(path).resolve() for path in (readings, candidates) if path]:
         raise saltus.InputError(f"--map would overwrite the input {map_file}. Choose another name.")
-    sites, table = read_table(candidates), None if readings is None or _is_blank(readings) else read_table(readings)
+    sites, table = read_table(candidates), None if readings is None else _read_sheet(readings)
     sd, size = _number_or_name(noise), _number_or_name(area)
     names = [name.strip() for name in coords.split(",")] if coords else None
     if table is not None:
-        table = table.dropna(how="all")
         value = value or _value_column(table, [*(names or sites), sd])
     names = names or [
         name for name in sites if name not in ("value", value, sd, cost, size) and (table is None or name in table)
@@ -87,9 +86,15 @@ def survey(
     return found
 
 
-def _is_blank(path: Path) -> bool:
-    """Whether this is a sheet that has been started but holds no reading yet."""
-    return path.suffix != ".nc" and path.is_file() and len(path.read_bytes().strip().splitlines()) < 2
+def _read_sheet(path: Path) -> "pd.DataFrame":
+    """The readings, from a sheet that may hold only its header so far."""
+    import pandas as pd
+
+    from saltus.reading import read_table
+
+    if path.suffix.lower() == ".csv" and path.is_file() and len(lines := path.read_bytes().strip().splitlines()) == 1:
+        return pd.DataFrame(columns=[name.strip(' "') for name in lines[0].decode("utf-8-sig", "replace").split(",")])
+    return read_table(path).dropna(how="all")
 
 
 def _number_or_name(text: str | None) -> float | str | None:

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
+from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree
 
 from saltus.inference.gp_field import spans_of
@@ -51,23 +52,23 @@ class Canvas:
         distances, self.site = (part.reshape(PIXELS, PIXELS) for part in finder.query(pixels / spans))
         # Pixels far from every candidate stay blank, so that a round or patchy region keeps its outline.
         spacing = finder.query(finder.data[:: 1 + len(sites) // 2000], k=[min(9, len(sites))])[0]
-        self.blank = distances > max(np.median(spacing), 1 / PIXELS)
-
-    def raster(self, values: np.ndarray) -> np.ndarray:
-        return np.ma.masked_array(values[self.site], self.blank)
+        self.blank = distances > max(np.quantile(spacing, 0.8), 1 / PIXELS)
+        self.blur = 0.25 * PIXELS * np.median(spacing)
 
     def show(self, axes: Axes, values: np.ndarray, **style: Any) -> Any:
         extent = (self.x[0], self.x[-1], self.y[0], self.y[-1])
         axes.set_xlabel(self.names[0], parse_math=False)
         axes.set_ylabel(self.names[1], parse_math=False)
         axes.xaxis.set_major_locator(MaxNLocator(5))
-        image = axes.imshow(self.raster(values), origin="lower", extent=extent, aspect="auto", **style)
+        raster = np.ma.masked_array(values[self.site], self.blank)
+        image = axes.imshow(raster, origin="lower", extent=extent, aspect="auto", **style)
         axes.set_autoscale_on(False)
         return image
 
 
 def overview(survey: SurveyMap) -> Figure:
-    figure, (classes, doubt, progress) = plt.subplots(1, 3, figsize=(15, 4.8), layout="constrained")
+    figure, (classes, doubt, progress) = plt.subplots(1, 3, figsize=(15, 4.8))
+    figure.set_layout_engine("constrained", w_pad=0.12)
     # A notebook would show an open figure a second time.
     plt.close(figure)
     sites, names = survey.tree["state"]["point"].to_numpy(), survey.settings["plan"]["names"]
@@ -99,7 +100,8 @@ def _class_map(axes: Axes, survey: SurveyMap, canvas: Canvas) -> None:
         axes.figure.colorbar(image).set_ticks(ticks, labels=[names[tick] for tick in ticks])
     else:
         axes.figure.colorbar(canvas.show(axes, mean, cmap="viridis"), label="estimated value")
-    surface = canvas.raster(mean)
+    # Smoothing over a fraction of a cell keeps the contours from following the cells' edges.
+    surface = np.ma.masked_array(gaussian_filter(mean[canvas.site], canvas.blur), canvas.blank)
     if surface.any() and (
         crossed := [level for level in summary["thresholds"] if surface.min() < level < surface.max()]
     ):
@@ -129,7 +131,8 @@ def _profile(axes: Axes, survey: SurveyMap, places: np.ndarray, name: str) -> No
     mean, sd, undecided = (survey.tree["map"][column].to_numpy()[order] for column in ("mean", "sd", "undecided"))
     axes.fill_between(places[order], mean - 2 * sd, mean + 2 * sd, color=BLUE, alpha=0.25, linewidth=0)
     axes.plot(places[order], mean, color=BLUE, label="estimate ± 2 sd")
-    axes.plot(places[order][undecided], mean[undecided], ".", color=ORANGE, label="undecided")
+    if undecided.any():
+        axes.plot(places[order][undecided], mean[undecided], ".", color=ORANGE, label="undecided")
     axes.plot(
         readings["point"].to_numpy()[:, 0], readings["value"].to_numpy(), linestyle="", label="reading", **READING
     )
@@ -143,7 +146,7 @@ def _profile(axes: Axes, survey: SurveyMap, places: np.ndarray, name: str) -> No
 
 
 def _progress(axes: Axes, survey: SurveyMap) -> None:
-    history = survey.tree["progress"]
+    history, last = survey.tree["progress"], survey.to_dict()["readings"]
     curves = {
         "undecided": (history["undecided"], ORANGE, "-"),
         "expected wrong": (history["expected_wrong"], BLUE, "--"),
@@ -155,7 +158,9 @@ def _progress(axes: Axes, survey: SurveyMap) -> None:
                 history["readings"], shares, line, color=colour, label=label, marker="o" if shares.size < 30 else ""
             )
     axes.set_yscale("symlog", linthresh=1e-3, linscale=0.5)
-    axes.set(xlabel="readings", ylabel="share of the sites", ylim=(-1e-4, 1.3), xlim=(0, None), title="Progress")
+    axes.set(
+        xlabel="readings", ylabel="share of the sites", ylim=(-1e-4, 1.3), xlim=(0, 1.03 * last + 1), title="Progress"
+    )
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     _legend(axes)
 

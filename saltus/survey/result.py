@@ -35,7 +35,7 @@ class SurveyMap(Result):
         if summary["thresholds"]:
             lines.append(f"About {summary['expected_wrong']:.1%} of the labels are expected to be wrong.")
         for name in plan["goal"]["extremes"]:
-            place = ", ".join(f"{axis} = {value:.10g}" for axis, value in summary[name]["site"].items())
+            place = ", ".join(f"{axis} = {value:.9g}" for axis, value in summary[name]["site"].items())
             lines.append(f"The best site for the {name} is {place}.")
         return "\n".join(lines)
 
@@ -93,7 +93,7 @@ def snapshot(campaign: Campaign, asked: list[int]) -> xr.DataTree:
             "undecided": int(verdict.undecided.sum()),
             "expected_wrong": campaign.expected_wrong,
             "thresholds": verdict.thresholds.tolist(),
-            "areas": [estimate(area) for area in areas.T],
+            "areas": [_estimate(area) for area in areas.T],
             "kernel": asdict(field.fits.fit.kernel),
             "noise": field.fits.fit.noise if np.isnan(field.readings.noise).any() else plan.noise,
             "warnings": cautions(campaign),
@@ -102,7 +102,7 @@ def snapshot(campaign: Campaign, asked: list[int]) -> xr.DataTree:
             if name in plan.goal.extremes or (sign > 0 and plan.goal.shares):
                 values = draw_extreme(field.posterior, belief, sign, rng)
                 draws[name] = (("chain", "draw"), values[None])
-                summary[name] = {"site": site(int(np.argmax(sign * belief.mean))), "value": estimate(values)}
+                summary[name] = {"site": site(int(np.argmax(sign * belief.mean))), "value": _estimate(values)}
     columns = {"mean": belief.mean, "sd": belief.sd, "label": verdict.labels}
     columns |= {"ambiguity": verdict.ambiguity, "undecided": verdict.undecided}
     groups["map"] = xr.Dataset({name: ("site", column.copy()) for name, column in columns.items()})
@@ -113,6 +113,11 @@ def snapshot(campaign: Campaign, asked: list[int]) -> xr.DataTree:
         tree = SurveyMap.build(groups, summary=summary, settings=settings).tree
     tree.attrs["kind"] = "Survey"
     return tree
+
+
+def _estimate(draws: np.ndarray) -> dict[str, float]:
+    """With an sd of exactly 0 for a quantity that is known, where rounding would leave a trace."""
+    return estimate(draws if np.ptp(draws) else draws[:1])
 
 
 def cautions(campaign: Campaign) -> list[str]:
