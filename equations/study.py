@@ -41,6 +41,11 @@ class Scale:
     size: float
     power: int
 
+    @property
+    def unit(self) -> float:
+        """The size, with the sign of an unknown that keeps its sign."""
+        return self.size if self.power > 0 else math.copysign(self.size, self.value)
+
 
 @dataclass(frozen=True)
 class Signal:

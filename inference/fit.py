@@ -1,17 +1,19 @@
 """The exact fit of given coefficients to the readings, with the fields eliminated by least squares."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import block_diag, cho_factor, cho_solve
 
 from saltus.equations.banded import Normal, sweep_order
-from saltus.equations.splines import Spline, design
+from saltus.equations.splines import Basis, Spline, design
 from saltus.equations.study import Study
 from saltus.equations.symbols import Orders
-from saltus.equations.weak import Grid, Mesh, WeakForm, slope
+from saltus.equations.weak import Grid, Mesh, WeakForm, highest_orders, slope
+from saltus.inference.patches import Patches
 from saltus.inference.profile import Profile
 
 # Both are relative to what the readings say about one spline weight. Their ratio is as much as float64 can factorise.
@@ -20,7 +22,8 @@ RIDGE = 1e-5  # the pull of a weight to where it started, which settles those th
 PROBES = 24  # random vectors for the degrees of freedom that the fields use up
 LEVEL_SPREAD = 30.0  # of an effect within one descent: it only keeps an undetermined one finite
 
-Profiles = Mapping[str, Profile]
+Shape = Profile | Patches
+Profiles = Mapping[str, Shape]
 
 
 @dataclass(frozen=True)
@@ -48,14 +51,21 @@ class Fit:
         cls,
         study: Study,
         profiles: Profiles,
-        cells: Sequence[float],
+        cells: Sequence[int],
         fields: Mapping[str, Spline],
         trust: np.ndarray,
         stiffness: float = RIGID,
     ) -> "Fit":
         """Carry `fields` to a new mesh and settle them. `trust` is 1/noise for each reading of each field in turn."""
-        mesh = tuple(axis.divided(n, _breaks(study, profiles, i)) for i, (axis, n) in enumerate(zip(study.axes, cells)))
-        form = WeakForm(study.problem, mesh)
+        mesh, profiles = list(study.axes), dict(profiles)
+        for name, shape in profiles.items():
+            if isinstance(shape, Patches):
+                profiles[name] = replace(shape, pixels=2 * max(cells[axis] for axis in shape.axes))
+                # Knots cannot follow a curve, and for a kink within a cell more cells do better than a high degree.
+                for axis in shape.axes:
+                    mesh[axis] = replace(mesh[axis], degree=max(2, int(highest_orders(study.problem)[axis])))
+        mesh = [axis.divided(n, _breaks(study, profiles, i)) for i, (axis, n) in enumerate(zip(mesh, cells))]
+        form = WeakForm(study.problem, tuple(mesh))
         weights = np.zeros(form.size)
         for name, spline in fields.items():
             weights[form.slices[name]] = spline.projected(form.bases[name]).weights.ravel()
@@ -160,32 +170,69 @@ class Fit:
     @functools.cached_property
     def directions(self) -> tuple[np.ndarray, np.ndarray]:
         """The derivatives of the weights and of the residual by each parameter, with the fields kept at their best."""
-        step = 1e-7
-        push = [(self.moved(step * unit).residual - self.residual) / step for unit in np.eye(len(self.parameters))]
-        return self.respond(np.stack(push, axis=1))
+        pushes, step = [], 1e-7
+        for name, units in self.split(np.eye(len(self.parameters))).items():
+            if isinstance(shape := self.profiles[name], Patches):
+                pushes.append(self.push(name, shape.bases(len(self.form.mesh)), shape.raster[1]))
+            else:
+                pushes += [(self.moved(step * unit).residual - self.residual) / step for unit in units]
+        return self.respond(np.column_stack(pushes))
+
+    def push(self, name: str, bases: tuple[Basis, ...], changes: sparse.sparray) -> np.ndarray:
+        """The residual's response, at fixed fields, to adding splines to an unknown: one for each column of weights."""
+        jacobian = (self.form.jacobian(self.weights, self.known, {name: bases}) @ changes).toarray()
+        return np.pad(self.weighting.equations[:, None] * jacobian, [(len(self.errors), self.form.size), (0, 0)])
+
+    @functools.cached_property
+    def fisher(self) -> np.ndarray:
+        left = self.directions[1]
+        return left.T @ left + np.eye(left.shape[1]) / LEVEL_SPREAD**2
 
     @functools.cached_property
     def information(self) -> np.ndarray:
         """The precision matrix of the parameters."""
-        left = self.directions[1]
-        return left.T @ left + np.eye(left.shape[1]) / LEVEL_SPREAD**2
+        return self.fisher + penalty(self.profiles.values())[2]
+
+    @functools.cached_property
+    def variances(self) -> np.ndarray:
+        return np.diag(np.linalg.inv(self.information))
+
+    @property
+    def objective(self) -> float:
+        return self.cost + penalty(self.profiles.values())[0]
+
+    def step(self, damping: float = 0.0, profiles: Profiles | None = None) -> tuple[np.ndarray, float]:
+        """The Gauss-Newton step, and how far it should lower the objective; under the priors of `profiles` if given."""
+        gradient, step = self.directions[1].T @ self.residual, np.zeros(len(self.parameters))
+        fisher, profiles = self.fisher + damping * np.diag(np.diag(self.fisher)), profiles or self.profiles
+        first = prior = penalty(profiles.values())
+        # The priors on shapes are far from quadratic, and much cheaper to update than the fields.
+        for _ in range(6 if first[2].any() else 1):
+            step -= cho_solve(cho_factor(fisher + prior[2]), gradient + fisher @ step + prior[1])
+            step *= min(profiles[name].reach(own) for name, own in self.split(step).items())
+            parts = self.split(self.parameters + step)
+            prior = penalty(shape.with_parameters(parts[name]) for name, shape in profiles.items())
+        return step, first[0] - prior[0] - step @ (2 * gradient + self.fisher @ step)
 
     def optimised(self, tolerance: float = 0.01, steps: int = 12) -> "Fit":
         """The best parameters for this structure. It stops when a step would lower chi-square by under `tolerance`."""
         fit, damping = self, 0.0
         for _ in range(steps):
-            shift, left = fit.directions
-            gradient, information = left.T @ fit.residual, fit.information
-            if gradient @ np.linalg.solve(information, gradient) < tolerance * max(fit.cost / len(fit.errors), 1):
+            step, gain = fit.step(damping)
+            if 0 <= gain < tolerance * max(fit.cost / len(fit.errors), 1):
                 break
-            step = -np.linalg.solve(information + damping * np.diag(np.diag(information)), gradient)
-            step *= min(fit.profiles[name].reach(own) for name, own in fit.split(step).items())
             try:
-                trial = fit.moved(step, shift @ step).settled()
+                trial = fit.moved(step, fit.directions[0] @ step).settled()
             except np.linalg.LinAlgError:
                 trial = fit
-            fit, damping = (trial, damping / 10) if trial.cost < fit.cost else (fit, max(10 * damping, 0.03))
+            fit, damping = (trial, damping / 10) if trial.objective < fit.objective else (fit, max(10 * damping, 0.01))
         return fit
+
+
+def penalty(shapes: Iterable[Shape]) -> tuple[float, np.ndarray, np.ndarray]:
+    """The priors on shapes, as in `Patches.penalty`."""
+    costs, gradients, curvatures = zip(*(shape.penalty() for shape in shapes))
+    return sum(costs), np.concatenate(gradients), block_diag(*curvatures)
 
 
 def by_field(study: Study, values: np.ndarray) -> list[np.ndarray]:
@@ -194,7 +241,7 @@ def by_field(study: Study, values: np.ndarray) -> list[np.ndarray]:
 
 
 def _breaks(study: Study, profiles: Profiles, axis: int) -> list[float]:
-    own = [profile for profile in profiles.values() if profile.axis == axis]
+    own = [profile for profile in profiles.values() if isinstance(profile, Profile) and profile.axis == axis]
     # On a ring, the last level meets the first.
     return [0.0] * (bool(own) and study.axes[axis].periodic) + [p for each in own for p in each.places.tolist()]
 

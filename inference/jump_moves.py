@@ -5,6 +5,7 @@ death is judged with everything else adjusted to it. The model's own density acc
 
 - split: part of a segment takes another level, new or old. That gives birth to one jump, or to two around a pulse.
 - repaint: a whole segment takes another level. That ties or unties levels, or kills the jumps at its ends.
+  In two dimensions it is a region that does so.
 - shift: a jump moves.
 - drift: the polynomial gains or loses its last term.
 """
@@ -65,8 +66,14 @@ class JumpMoves:
         new, log_ratio = dict(old), jnp.zeros(())
         for index, name in enumerate(self.varying):
             own = jnp.where(_pick(dice[1], len(self.varying)) == index, kind, -1)
-            sites = {site: old[f"{name}.{site}"] for site in ("count", "jumps", "place", "after", "degree")}
-            edited, ratio = _edit(sites, own, dice[2:], white[0], evidence.unknowns[name], guide, name)
+            unknown, count = evidence.unknowns[name], old[f"{name}.count"]
+            curve = curve_of(old, name, unknown)
+            if unknown.coords == 2:
+                edited, ratio = _relabel(curve, count, own, dice[2:])
+            else:
+                edited, ratio = _edit(
+                    curve, count, own, dice[2:], white[0], unknown, guide.births[name], guide.strides[name]
+                )
             new.update({f"{name}.{site}": value for site, value in edited.items()})
             log_ratio += ratio
         for index, (name, field) in enumerate(evidence.fields.items()):
@@ -85,9 +92,11 @@ class JumpMoves:
         return metropolis(keys[2], point, proposed, jnp.where(kind == WALK, 0.0, log_ratio + ratio))
 
 
-def curve_of(z: Mapping[str, Any], name: str) -> Curve:
-    if f"{name}.count" not in z:
+def curve_of(z: Mapping[str, Any], name: str, unknown: Unknown) -> Curve:
+    if unknown.coords == 0:
         return Curve.constant(z[f"{name}.level"])
+    if unknown.coords == 2:
+        return unknown.regions(z[f"{name}.level"], z[f"{name}.after"])
     return Curve(*(z[f"{name}.{site}"] for site in Curve._fields))
 
 
@@ -95,14 +104,36 @@ def _pick(die: Array, count: Any) -> Array:
     return (die * count).astype(int)
 
 
+def _renumbered(labels: Array, length: Array, count: Array) -> tuple[Array, Array, Array]:
+    """Number the levels of the first `length` + 1 labels as they first appear, where there were `count` before.
+
+    Returns the labels, their count, and the part of log q(back) - log q(forth) that comes from the choice of a level,
+    old or new. A state stands for all (K - 1)! numberings of its later levels.
+    """
+    slots = jnp.arange(len(labels))
+    labels = jnp.where(slots <= length, labels, labels[0])
+    debut = jnp.argmax(labels == labels[:, None], axis=1)
+    seen = jnp.cumsum(debut == slots)
+    ratio = jnp.log((count + 1) / (seen[-1] + 1)) + jax.lax.lgamma(1.0 * seen[-1]) - jax.lax.lgamma(1.0 * count)
+    return seen[debut] - 1, seen[-1], jnp.where(seen[-1] <= LEVELS, ratio, -jnp.inf)
+
+
+def _relabel(curve: Curve, count: Array, kind: Array, dice: Array) -> tuple[Values, Array]:
+    """One region takes another level, which gives birth to a level, kills one, or neither."""
+    chosen = ((kind == SPLIT) | (kind == REPAINT)) & (jnp.arange(JUMPS + 1) == _pick(dice[0], curve.jumps + 1))
+    labels, count, ratio = _renumbered(
+        jnp.where(chosen, _pick(dice[1], count + 1), jnp.r_[0, curve.after]), curve.jumps, count
+    )
+    return {"count": count, "after": labels[1:]}, ratio
+
+
 def _edit(
-    sites: Values, kind: Array, dice: Array, normal: Array, unknown: Unknown, guide: Guide, name: str
+    curve: Curve, count: Array, kind: Array, dice: Array, normal: Array, unknown: Unknown, births: Array, strides: Array
 ) -> tuple[Values, Array]:
-    """One unknown's structure after a move of this kind, and log q(back) - log q(forth)."""
-    count, jumps, slots = sites["count"], sites["jumps"], jnp.arange(JUMPS + 1)
-    starts = jnp.where(slots <= jumps, jnp.r_[0.0, unknown.unit(sites["place"])], 1.0)
-    ends, labels = jnp.r_[starts[1:], 1.0], jnp.r_[0, sites["after"]]
-    births, strides = guide.births[name], guide.strides[name]
+    """The structure along an axis after a move of this kind, and log q(back) - log q(forth)."""
+    jumps, slots = curve.jumps, jnp.arange(JUMPS + 1)
+    starts = jnp.where(slots <= jumps, jnp.r_[0.0, unknown.unit(curve.place)], 1.0)
+    ends, labels = jnp.r_[starts[1:], 1.0], jnp.r_[0, curve.after]
 
     def at(table: Array, unit: Array) -> Array:
         return table[jnp.clip(_pick(unit, BINS), 0, BINS - 1)]
@@ -124,16 +155,13 @@ def _edit(
     edges = jnp.r_[jnp.where(wide == segment + 1, first, jnp.where(wide == segment + 2, last, starts[source])), 1.0]
     painted = jnp.where(wide == segment + 1, label, labels[source])
 
-    # Drop empty stretches and those that repeat the one before, and number the levels as they first appear.
+    # Drop empty stretches and those that repeat the one before.
     full = jnp.diff(edges) > 0
     before = jnp.max(jnp.where(full & (wide < wide[:, None]), wide, -1), axis=1)
     kept = full & ((before < 0) | (painted != painted[before]))
     order = jnp.argmax(kept & (jnp.cumsum(kept) - 1 == slots[:, None]), axis=1)
-    new_jumps = kept.sum() - 1
-    painted = painted[jnp.where(slots <= new_jumps, order, order[0])]
-    debut = jnp.argmax(painted == painted[:, None], axis=1)
-    seen = jnp.cumsum(debut == slots)
-    new_count, new_labels, new_starts = seen[-1], seen[debut] - 1, edges[order]
+    new_jumps, new_starts = kept.sum() - 1, edges[order]
+    new_labels, new_count, labelling = _renumbered(painted[order], new_jumps, count)
 
     born = new_jumps - jumps
     left_dies = (segment > 0) & (labels[segment - 1] == label)
@@ -142,10 +170,7 @@ def _edit(
     )
     forth = jnp.where(splits, log_split(cut, last, side == 2), -jnp.log(jumps + 1.0))
     possible = ~splits | ((born == 1 + (side == 2)) & (last <= ends[segment]))
-    possible &= (new_jumps <= JUMPS) & (new_count <= LEVELS)
-    # A state stands for all (K - 1)! numberings of its later levels.
-    numberings = jax.lax.lgamma(1.0 * new_count) - jax.lax.lgamma(1.0 * count)
-    painting = jnp.where(possible, back - forth + jnp.log((count + 1) / (new_count + 1)) + numberings, -jnp.inf)
+    painting = jnp.where(possible & (new_jumps <= JUMPS), back - forth + labelling, -jnp.inf)
     painting += born * jnp.log(unknown.high - unknown.low)
 
     # Most shifts are as long as the jump's sd, and a few reach across the axis.
@@ -156,17 +181,17 @@ def _edit(
     stretch = stride / ((2.5 * at(strides, there)) ** (1 - reach) * 0.2**reach)
     shifting = jnp.log(stretch) + 0.5 * normal**2 * (1 - stretch**2)
 
-    degree = sites["degree"] + (kind == DRIFT) * jnp.where(dice[0] < 0.5, 1, -1)
+    degree = curve.degree + (kind == DRIFT) * jnp.where(dice[0] < 0.5, 1, -1)
     paints, shifts = splits | (kind == REPAINT), (kind == SHIFT) & (jumps > 0)
     unit = jnp.where(paints, new_starts[1:], there)
     edited = {
         "count": jnp.where(paints, new_count, count),
         "jumps": jnp.where(paints, new_jumps, jumps),
-        "after": jnp.where(paints, new_labels[1:], sites["after"]),
+        "after": jnp.where(paints, new_labels[1:], curve.after),
         "place": jnp.where(
-            paints | (shifts & (slots[:-1] == jump)), unknown.low + unit * (unknown.high - unknown.low), sites["place"]
+            paints | (shifts & (slots[:-1] == jump)), unknown.low + unit * (unknown.high - unknown.low), curve.place
         ),
-        "degree": jnp.where((degree < 0) | (degree > DRIFT_TERMS), sites["degree"], degree),
+        "degree": jnp.where((degree < 0) | (degree > DRIFT_TERMS), curve.degree, degree),
     }
     return edited, jnp.where(paints, painting, jnp.where(shifts, shifting, 0.0))
 
@@ -178,10 +203,10 @@ def _redraw(old: Values, new: Values, white: Array, evidence: Evidence) -> tuple
 
     def gaussian(z: Values) -> tuple[Array, Array, Array]:
         """The live slots, a factor L of the precision, and L' times the mean."""
-        design = jnp.concatenate([unknown.design(curve_of(z, name)) for name, unknown in unknowns.items()])
+        design = jnp.concatenate([unknown.design(curve_of(z, name, unknown)) for name, unknown in unknowns.items()])
         live = [
-            jnp.r_[jnp.arange(LEVELS) < z[f"{name}.count"], jnp.arange(DRIFT_TERMS) < z[f"{name}.degree"]]
-            if unknown.varies
+            jnp.r_[jnp.arange(LEVELS) < z[f"{name}.count"], jnp.arange(DRIFT_TERMS) < z.get(f"{name}.degree", 0)]
+            if unknown.coords
             else jnp.ones(1, bool)
             for name, unknown in unknowns.items()
         ]
@@ -194,7 +219,7 @@ def _redraw(old: Values, new: Values, white: Array, evidence: Evidence) -> tuple
         """The effects and drift terms, and the log derivative of each one's site by it."""
         values, slopes = [], []
         for name, unknown in unknowns.items():
-            curve = curve_of(z, name)
+            curve = curve_of(z, name, unknown)
             effect = unknown.effect(curve.level)
             values += [effect, curve.drift]
             slopes += [unknown.scale * jnp.where(unknown.power > 0, 1.0, effect**-2), jnp.ones_like(curve.drift)]
@@ -203,9 +228,9 @@ def _redraw(old: Values, new: Values, white: Array, evidence: Evidence) -> tuple
     live, factor, mean = jax.vmap(gaussian)(jax.tree.map(lambda *pair: jnp.stack(pair), old, new))
     drawn, new = solve_triangular(factor[1], mean[1] + white, lower=True, trans=1), dict(new)
     for name, unknown in unknowns.items():
-        level, drift, drawn = jnp.split(drawn, (LEVELS, LEVELS + DRIFT_TERMS) if unknown.varies else (1, 1))
+        level, drift, drawn = jnp.split(drawn, (LEVELS, LEVELS + DRIFT_TERMS) if unknown.coords else (1, 1))
         new[f"{name}.level"] = unknown.level(level).reshape(old[f"{name}.level"].shape)
-        if unknown.varies:
+        if unknown.coords == 1:
             new[f"{name}.drift"] = drift
     values, slopes = log_slope(old)
     whites = jnp.stack([values @ factor[0] - mean[0], white])

@@ -1,14 +1,14 @@
 """Finding the mesh and the noise that an exact fit needs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from saltus.equations.study import Study
 from saltus.inference.fit import RIGID, Fit, Profiles, by_field
-from saltus.inference.residuals import spikes
+from saltus.inference.residuals import inflation, spikes
 
 GROWTH = 1.4  # with quintic splines, each step cuts the error of the estimates by a factor of ten or more
 MOST_WORK = 4e10  # operations in one factorisation: a few seconds
@@ -18,11 +18,15 @@ CLEAN = 1e-5  # noise, against a field's spread, at which readings count as exac
 
 @dataclass(frozen=True)
 class Meshed:
-    """A fit, the cells along each axis that it was asked to use, and whether finer ones were beyond reach."""
+    """A fit, the cells along each axis that it was asked to use, and whether finer ones were beyond reach.
+
+    `errors` holds what the mesh adds to each unknown's levels, where that is not negligible.
+    """
 
     fit: Fit
     cells: tuple[int, ...]
     capped: bool = False
+    errors: Mapping[str, np.ndarray] | None = None
 
     @classmethod
     def first(cls, study: Study, profiles: Profiles, *, optimise: bool = True) -> "Meshed":
@@ -30,8 +34,10 @@ class Meshed:
         fields = {name: each.spline for name, each in study.smoothed.items()}
         cells = np.max([[len(basis.axis.edges) - 1 for basis in each.bases] for each in fields.values()], axis=0)
         cells = np.maximum(cells, 4)
-        while _work(study, cells) > MOST_WORK / 8 and cells.max() > 4:
+        while work(study, cells) > MOST_WORK / 8 and cells.max() > 4:
             cells = np.maximum(cells * 9 // 10, 4)
+        planar = planar_axes(study)
+        cells[planar] = np.clip(cells[planar], 36, 54) if len(cells) == 2 else 24
         errors = [fields[name].at(each.points) - each.values for name, each in study.readings.items()]
         trust = _trust(study, errors, np.array([len(each) for each in errors]))
         for stiffness in 1e3, RIGID:
@@ -39,17 +45,20 @@ class Meshed:
             profiles, fields = fit.profiles, fit.fields
         return cls(fit, tuple(cells.tolist()))
 
-    def refitted(self, profiles: Profiles | None = None) -> "Meshed":
+    def refitted(self, profiles: Profiles | None = None, tolerance: float = 0.01, steps: int = 12) -> "Meshed":
         """With the noise and the spikes judged afresh, and other coefficients if they are given."""
         fit = self.fit
         trust = _trust(fit.study, by_field(fit.study, fit.errors), fit.freedom)
         return replace(
-            self, fit=Fit.start(fit.study, profiles or fit.profiles, self.cells, fit.fields, trust).optimised()
+            self,
+            fit=Fit.start(fit.study, profiles or fit.profiles, self.cells, fit.fields, trust).optimised(
+                tolerance, steps
+            ),
         )
 
     def refined(self, inflation: float) -> "Meshed":
         """With the cells that matter, and no more: spare ones let the fields chase the noise near the edges."""
-        current, axes = self, range(len(self.cells))
+        current, axes = self, [axis for axis in range(len(self.cells)) if axis not in planar_axes(self.fit.study)]
         for axis in axes:
             # The first smooth fit spends cells on kinks, which knots at the jumps now carry.
             while current.fit.form.mesh[axis].breaks and current.cells[axis] > 24:
@@ -57,7 +66,7 @@ class Meshed:
                 if not coarser or _change(coarser.fit, current.fit, inflation) > 1:
                     break
                 current = coarser
-        while not exact(current.fit):
+        while axes and not exact(current.fit):
             finer = current._scaled(axes, GROWTH)
             if finer and (change := _change(current.fit, finer.fit, inflation)) < 1:
                 return finer if change > NEGLIGIBLE else current
@@ -77,16 +86,29 @@ class Meshed:
     def _scaled(self, axes: Sequence[int], factor: float) -> "Meshed | None":
         fit = self.fit
         cells = tuple(math.ceil(n * factor) if axis in axes else n for axis, n in enumerate(self.cells))
-        if factor > 1 and _work(fit.study, cells) > MOST_WORK:
+        if factor > 1 and work(fit.study, cells) > MOST_WORK:
             return None
         trial = Fit.start(fit.study, fit.profiles, cells, fit.fields, fit.weighting.readings)
         return Meshed(trial.optimised(steps=4), cells)
+
+
+def planar_axes(study: Study) -> list[int]:
+    """The axes of the unknowns that have two."""
+    problem = study.problem
+    return sorted({problem.coords.index(name) for own in problem.unknowns.values() if len(own) > 1 for name in own})
 
 
 def noise(fit: Fit) -> np.ndarray:
     """The standard deviation of each measured field about the fit, spikes aside."""
     kept = by_field(fit.study, fit.errors * (fit.weighting.readings > 0))
     return np.sqrt([own @ own for own in kept] / fit.freedom)
+
+
+def correlation(fit: Fit, residual: np.ndarray | None = None) -> float:
+    """How many readings are worth one independent reading, by the fit's weighted residuals or by others."""
+    study, residual = fit.study, fit.residual if residual is None else residual
+    fields = zip(study.readings.values(), by_field(study, residual), by_field(study, fit.weighting.readings))
+    return max(inflation(readings.points[trust > 0], own[trust > 0]) for readings, own, trust in fields)
 
 
 def exact(fit: Fit) -> bool:
@@ -101,10 +123,12 @@ def _trust(study: Study, errors: list[np.ndarray], freedom: np.ndarray) -> np.nd
     return np.concatenate(parts)
 
 
-def _work(study: Study, cells: Sequence[float] | np.ndarray) -> float:
-    sizes = [n + axis.degree * (not axis.periodic) for axis, n in zip(study.axes, cells)]
+def work(study: Study, cells: Sequence[int] | np.ndarray) -> float:
+    """About how many operations a factorisation takes."""
+    degrees = [2 if number in planar_axes(study) else axis.degree for number, axis in enumerate(study.axes)]
+    sizes = [n + degree * (not axis.periodic) for axis, degree, n in zip(study.axes, degrees, cells)]
     size = len(study.problem.fields) * math.prod(sizes)
-    band = size * min((axis.degree + 1) * (1 + axis.periodic) / n for axis, n in zip(study.axes, sizes))
+    band = size * min((degree + 1) * (1 + axis.periodic) / n for axis, degree, n in zip(study.axes, degrees, sizes))
     # Assembly outweighs the factorisation where the band is narrow.
     return size * max(min(band, size), 800) ** 2
 
@@ -120,6 +144,6 @@ def _change(coarse: Fit, fine: Fit, inflation: float) -> float:
     extra = max(coarse.freedom.sum() - fine.freedom.sum(), 0.0) / inflation
     if (coarse.cost - fine.cost) / variance > extra + 6 + 3 * np.sqrt(2 * extra):
         return np.inf
-    before, after = (variance * np.diag(np.linalg.inv(fit.information)) for fit in (coarse, fine))
+    before, after = variance * coarse.variances, variance * fine.variances
     chance = 2 * np.sqrt(np.maximum(after - before, 0))
     return float(np.max((np.abs(fine.parameters - coarse.parameters) - chance) / np.sqrt(after)))

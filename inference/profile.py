@@ -1,6 +1,5 @@
 """A coefficient of one coordinate or none: levels between jumps, with a polynomial drift over them."""
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -32,8 +31,7 @@ class Profile:
         """The first guess for an unknown."""
         scale, coords = study.scales[name], study.problem.unknowns[name]
         axis = study.problem.coords.index(coords[0]) if coords else None
-        unit = scale.size if scale.power > 0 else math.copysign(scale.size, scale.value)
-        return cls(axis, unit, scale.power, np.array([scale.value / unit]) ** scale.power)
+        return cls(axis, scale.unit, scale.power, np.array([scale.value / scale.unit]) ** scale.power)
 
     def stepped(self, values: np.ndarray, states: np.ndarray) -> Self:
         """The steps through these levels that follow `states`, which lie in equal bins along the axis."""
@@ -49,8 +47,9 @@ class Profile:
         return replace(other, scale=self.scale, levels=other.levels * (other.scale / self.scale) ** self.power)
 
     @property
-    def structure(self) -> tuple[tuple[int, ...], int]:
-        return self.pattern, len(self.drift)
+    def effects(self) -> np.ndarray:
+        """Of each segment."""
+        return self.levels[list(self.pattern)]
 
     @property
     def parameters(self) -> np.ndarray:
@@ -70,14 +69,18 @@ class Profile:
             changes = np.r_[changes, replace(change, places=self.places).effect(along)]
         return float(0.7 / np.max(-changes / sizes, initial=0.7))
 
+    def penalty(self) -> tuple[float, np.ndarray, np.ndarray]:
+        """Nothing: all of a profile's priors are in its model. See `Patches.penalty`."""
+        return 0.0, np.zeros(len(self.parameters)), np.zeros((len(self.parameters),) * 2)
+
     def effect(self, unit: np.ndarray) -> np.ndarray:
-        steps = self.levels[list(self.pattern)][np.searchsorted(self.places, unit)]
+        steps = self.effects[np.searchsorted(self.places, unit)]
         return steps + legendre.legval(2 * unit - 1, np.r_[0, self.drift])
 
     def averages(self, edges: np.ndarray) -> np.ndarray:
         """The mean effect between each edge and the next."""
         ends = np.r_[0, self.places, 1]
-        steps = np.interp(edges, ends, np.r_[0, np.cumsum(self.levels[list(self.pattern)] * np.diff(ends))])
+        steps = np.interp(edges, ends, np.r_[0, np.cumsum(self.effects * np.diff(ends))])
         return np.diff(steps) / np.diff(edges) + legendre.legval(edges[1:] + edges[:-1] - 1, np.r_[0, self.drift])
 
     def value(self, unit: np.ndarray) -> np.ndarray:

@@ -10,11 +10,13 @@ from saltus.equations.study import Study
 from saltus.inference.chains import last_values
 from saltus.inference.fit import Profiles
 from saltus.inference.linearise import Linearised, linearise
-from saltus.inference.meshing import Meshed
+from saltus.inference.meshing import Meshed, correlation
 from saltus.inference.profile import Profile
-from saltus.inference.structures import Draws, Sampler
+from saltus.inference.regions import extrapolated, find_regions
+from saltus.inference.structures import TRUSTED, Draws, Sampler, structure
 
 ROUNDS = 16
+BATCHES = 16  # of the final draws in each chain
 PATIENCE = 4  # rounds of changing structure, after which the mesh may be to blame
 
 
@@ -35,35 +37,59 @@ def search(
     rng: np.random.Generator,
     tick: Callable[[str], object],
 ) -> Posterior:
-    """The posterior of coefficients of one coordinate or none. `hints` waits for stage 2's structure."""
-    meshed, around = _start(study, hints)
-    tried, settled = set(), False
-    for turn in range(ROUNDS):
-        # The first round does without stage 2, which runs beside it.
-        sampler = Sampler(model, around, hints() if turn else None, rng)
-        draws = sampler.explore()
-        best, own = sampler.best(draws), meshed.fit.profiles
-        tick("Searching for jumps")
-        tried.add((_structure(own), meshed.cells))
-        # A return to an earlier structure means that two are about as probable, and either fit will serve.
-        known = (_structure(best), meshed.cells) in tried and (
-            _structure(best) != _structure(own) or _near(sampler, best)
+    """The posterior of every unknown. `hints` waits for stage 2's structure."""
+    coords, draws, settled = [len(own) for own in study.problem.unknowns.values()], None, True
+    if 2 in coords:
+        meshed = find_regions(study, tick)
+        meshed = meshed.refined(correlation(meshed.fit))
+    else:
+        meshed, around = _start(study, hints)
+    if 2 not in coords or 1 in coords:
+        meshed, sampler, draws, settled = _rounds(
+            meshed, linearise(meshed.fit) if 2 in coords else around, model, hints, rng, tick
         )
+    if 2 in coords:
+        meshed = extrapolated(meshed, tick)
+        sampler, draws = Sampler(model, linearise(meshed.fit, meshed.errors), None, rng), None
+    tick("Sampling the posterior")
+    if draws is None or sampler.temperature > 1:
+        sampler.temperature = 1.0
+        draws = sampler.explore()
+    return Posterior(sampler, meshed, sampler.run(last_values(draws), batches=BATCHES, thin=16), settled)
+
+
+def _rounds(
+    meshed: Meshed,
+    around: Linearised,
+    model: Callable[..., None],
+    hints: Callable[[], Profiles | None],
+    rng: np.random.Generator,
+    tick: Callable[[str], object],
+) -> tuple[Meshed, Sampler, Draws, bool]:
+    tried, known, draws = set(), False, Draws()
+    for turn in range(ROUNDS):
+        tick("Searching for jumps")
+        # Stage 2 runs beside the first rounds, and is not waited for while the fit is far from the readings.
+        sampler = Sampler(model, around, hints() if turn and around.gain < TRUSTED else None, rng)
+        draws = sampler.run(last_values(draws), batches=2, thin=24) if known else sampler.explore()
+        best, own = sampler.best(draws), meshed.fit.profiles
+        tried.add((structure(own), meshed.cells))
+        # A return to an earlier structure means that two are about as probable, and either fit will serve.
+        known = (structure(best), meshed.cells) in tried and (structure(best) != structure(own) or _near(around, best))
         if turn == ROUNDS - 1:
             break
-        if known and turn:
+        if known := known and turn > 0:
             refined = meshed.refined(around.evidence.inflation)
-            if settled := refined.cells == meshed.cells:
-                meshed = refined
-                break
+            if refined.cells == meshed.cells:
+                return refined, sampler, draws, True
             meshed = refined.refitted()
         else:
             meshed = meshed.refitted(best).refitted()
             if turn % PATIENCE == PATIENCE - 1:
                 meshed = meshed.refined(around.evidence.inflation)
         around = linearise(meshed.fit)
-    tick("Sampling the posterior")
-    return Posterior(sampler, meshed, sampler.run(last_values(draws), batches=20, thin=20, temperature=1.0), settled)
+        known &= around.gain < 30
+    return meshed, sampler, draws, False
 
 
 def _start(study: Study, hints: Callable[[], Profiles | None]) -> tuple[Meshed, Linearised]:
@@ -88,15 +114,11 @@ def _start(study: Study, hints: Callable[[], Profiles | None]) -> tuple[Meshed, 
     return best
 
 
-def _structure(profiles: Profiles) -> tuple[object, ...]:
-    return tuple(profile.structure for profile in profiles.values())
-
-
-def _near(sampler: Sampler, best: Profiles) -> bool:
+def _near(around: Linearised, best: Profiles) -> bool:
     """Whether the draw's jumps are the fit's, and not those of another mode."""
-    fit = sampler.around.fit
-    sds = fit.split(np.sqrt(sampler.around.variance * np.diag(np.linalg.inv(fit.information))))
+    sds = around.fit.split(np.sqrt(around.variance * around.fit.variances))
     return all(
-        np.all(np.abs(best[name].places - profile.places) < 5 * profile.with_parameters(sds[name]).places + 1e-3)
-        for name, profile in fit.profiles.items()
+        np.all(np.abs(other.places - own.places) < 5 * own.with_parameters(sds[name]).places + 1e-3)
+        for name, own in around.fit.profiles.items()
+        if isinstance(own, Profile) and isinstance(other := best[name], Profile)
     )

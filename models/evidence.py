@@ -38,9 +38,10 @@ class Unknown:
     """An unknown's scale and range in the data's units, and the residuals' sensitivity to it.
 
     `table[i]` is the sensitivity to the effect from the start to `nodes[i]`, and `trends[d]` to a term of the drift.
+    An unknown of two coordinates has its regions laid end to end, as segments between fixed nodes.
     """
 
-    varies: bool = field(metadata={"static": True})
+    coords: int = field(metadata={"static": True})
     scale: Any
     power: Any
     low: Any
@@ -58,9 +59,14 @@ class Unknown:
     def level(self, effect: Array) -> Array:
         return jnp.where(self.power > 0, self.scale * effect, self.scale / effect)
 
+    def regions(self, level: Array, after: Array) -> Curve:
+        """The curve in which region 0 has `level[0]`, and region j + 1 the level numbered `after[j]`."""
+        count = jnp.sum(self.nodes < 1) - 1
+        return Curve(level, count, self.nodes[1 : JUMPS + 1], after, jnp.zeros((), int), jnp.zeros(DRIFT_TERMS))
+
     def design(self, curve: Curve) -> Array:
         """The sensitivity to each level's effect and then to each term of the drift; zero for an empty slot."""
-        if not self.varies:
+        if not self.coords:
             return self.table[-1:]
         edges = jnp.r_[0.0, jnp.where(jnp.arange(JUMPS) < curve.jumps, self.unit(curve.place), 1.0), 1.0]
         left = jnp.clip(jnp.sum(self.nodes < edges[:, None], axis=1) - 1, 0, len(self.nodes) - 2)

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from numpyro.handlers import scope
 
 from saltus.models.evidence import DRIFT_TERMS, JUMPS, LEVELS, Curve, Evidence, Unknown
-from saltus.models.priors import spread_out, tied_pattern, truncated_poisson
+from saltus.models.priors import kept_apart, spread_out, tied_pattern, truncated_poisson
 
 
 def level_prior(scale: float) -> dist.Distribution:
@@ -20,18 +20,25 @@ def level_prior(scale: float) -> dist.Distribution:
 
 
 def coefficient(unknown: Unknown) -> Curve:
-    if not unknown.varies:
+    if unknown.coords == 0:
         return Curve.constant(numpyro.sample("level", level_prior(unknown.scale)))
 
     count = numpyro.sample("count", truncated_poisson(1.0, most=LEVELS))
     with numpyro.plate("level_slot", LEVELS):
         level = numpyro.sample("level", level_prior(unknown.scale))
+    numpyro.factor("contrast", kept_apart(level, count, 0.05))
+    with numpyro.plate("segment_slot", JUMPS):
+        # Which level each later segment or region has. Its prior is the factor "pattern".
+        after = numpyro.sample("after", dist.Categorical(logits=jnp.zeros(LEVELS)).mask(False))
+    if unknown.coords == 2:
+        curve = unknown.regions(level, after)
+        numpyro.factor("pattern", tied_pattern(after, curve.jumps, count, repeats=True))
+        return curve
 
     # The number of jumps, of which K levels need at least K - 1.
-    jumps = numpyro.sample("jumps", truncated_poisson(jnp.where(count > 1, count, 1e-300), least=count - 1, most=JUMPS))
+    jumps = numpyro.sample("jumps", truncated_poisson(jnp.where(count > 1, 1.0, 1e-300), least=count - 1, most=JUMPS))
     with numpyro.plate("jump_slot", JUMPS):
         place = numpyro.sample("place", dist.Uniform(unknown.low, unknown.high))
-        after = numpyro.sample("after", dist.Categorical(logits=jnp.zeros(LEVELS)).mask(False))
     numpyro.factor("pattern", tied_pattern(after, jumps, count))
     numpyro.factor("spacing", spread_out(unknown.unit(place), jumps))
 

@@ -24,18 +24,18 @@ def truncated_poisson(rate: ArrayLike, *, least: ArrayLike = 1, most: int) -> di
     return dist.Categorical(logits=jnp.where(counts >= least, logits, -jnp.inf), validate_args=False)
 
 
-def tied_pattern(after: Array, jumps: Array, count: Array) -> Array:
-    """Log probability, uniform over the ways to visit all `count` levels from level 0 with a change at every jump.
+def tied_pattern(after: Array, length: Array, count: Array, *, repeats: bool = False) -> Array:
+    """Log probability, uniform over the sequences that start at level 0 and use all `count` levels.
 
-    `after[j]` is the level that follows jump j. There are (count - 1)! S(jumps, count - 1) ways, with S the Stirling
-    number of the second kind.
+    The sequence goes on with `length` entries of `after`. With S the Stirling number of the second kind, there are
+    (count - 1)! S(length, count - 1) of them, or (count - 1)! S(length + 1, count) if neighbours may be equal.
     """
     slots = np.arange(len(after) + 1)
-    ways = np.maximum(special.stirling2(slots[:, None], slots) * special.factorial(slots), 1.0)
-    live = slots[:-1] < jumps
-    valid = jnp.all(~live | ((after != jnp.r_[0, after[:-1]]) & (after < count)))
+    ways = np.maximum(special.stirling2(slots[:, None] + repeats, slots + repeats) * special.factorial(slots), 1.0)
+    live = slots[:-1] < length
+    valid = jnp.all(~live | ((repeats | (after != jnp.r_[0, after[:-1]])) & (after < count)))
     visited = jnp.any(live & (after == slots[1:, None]), axis=1).sum() + 1
-    return jnp.where(valid & (visited == count), -jnp.log(ways)[jumps, count - 1], -jnp.inf)
+    return jnp.where(valid & (visited == count), -jnp.log(ways)[length, count - 1], -jnp.inf)
 
 
 def spread_out(unit: Array, count: Array) -> Array:
@@ -46,6 +46,17 @@ def spread_out(unit: Array, count: Array) -> Array:
     slots = jnp.arange(len(unit) + 1)
     gaps = jnp.diff(jnp.r_[0.0, jnp.where(slots[:-1] < count, unit, 1.0), 1.0])
     return jax.lax.lgamma(2.0 * count + 2) + jnp.sum(jnp.log(jnp.where(slots <= count, jnp.maximum(gaps, 0.0), 1.0)))
+
+
+def kept_apart(level: Array, count: Array, share: float) -> Array:
+    """Log factor that thins out pairs of live levels within about `share` of each other (a non-local prior).
+
+    Without it, two levels that are all but equal can switch back and forth to follow the noise.
+    """
+    slots = jnp.arange(len(level))
+    live = (slots < slots[:, None]) & (slots[:, None] < count)
+    apart = (level - level[:, None]) ** 2
+    return jnp.sum(jnp.log(jnp.where(live, apart / (apart + share**2 * jnp.abs(level * level[:, None])), 1.0)))
 
 
 class _Swap(Messenger):

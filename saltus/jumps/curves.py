@@ -1,5 +1,6 @@
 """Draws of a coefficient of one coordinate or none: how they are stored, evaluated and summed up."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,6 @@ from numpy.polynomial import legendre
 
 from saltus.equations.weak import Mesh
 from saltus.inference.profile import Profile
-from saltus.inference.structures import commonest
 from saltus.result import estimate
 
 
@@ -26,7 +26,7 @@ def stored(draws: Sequence[Profile]) -> xr.Dataset:
     return xr.Dataset(
         {
             "pattern": (("sample", "segment"), padded([draw.pattern for draw in draws], -1)),
-            "effect": (("sample", "segment"), padded([draw.levels[list(draw.pattern)] for draw in draws], np.nan)),
+            "effect": (("sample", "segment"), padded([draw.effects for draw in draws], np.nan)),
             "place": (("sample", "jump"), padded([draw.places for draw in draws], np.inf)),
             "drift": (("sample", "term"), padded([np.r_[0, draw.drift] for draw in draws], 0.0)),
         },
@@ -35,8 +35,8 @@ def stored(draws: Sequence[Profile]) -> xr.Dataset:
 
 
 def values(group: xr.Dataset, points: np.ndarray) -> np.ndarray:
-    """The coefficient at `points` in unit coordinates, shape (sample, point)."""
-    return _along(group, points[:, max(group.attrs["axis"], 0)])
+    """The coefficient at `points` in unit coordinates, shape (draw, point)."""
+    return _along(group.thin(sample=4), points[:, max(group.attrs["axis"], 0)])
 
 
 def _along(group: xr.Dataset, unit: np.ndarray) -> np.ndarray:
@@ -54,9 +54,7 @@ def summarised(group: xr.Dataset, axes: Mesh) -> tuple[dict[str, Any], dict[str,
     """
     pattern, places = group["pattern"].values, group["place"].values
     count, jumps, drifts = pattern.max(1) + 1, np.isfinite(places).sum(1), group["drift"].values.any(1)
-    modal = np.ones(len(count), bool)
-    for feature in drifts[:, None], count[:, None], pattern:
-        modal = commonest(feature, modal)
+    modal = commonest(drifts, count, pattern)
     order = pattern[modal][0, : jumps[modal][0] + 1]
     ends = np.r_[0, np.median(places[modal, : len(order) - 1], axis=0), 1]
 
@@ -88,3 +86,12 @@ def summarised(group: xr.Dataset, axes: Mesh) -> tuple[dict[str, Any], dict[str,
     entry["probability"] = float(modal.mean())
     entry["drift_probability"] = float(drifts.mean())
     return entry, {"k": count, "jump_count": jumps, "level": levels} | ({"jump": nearest} if nearest.size else {})
+
+
+def commonest(*features: np.ndarray) -> np.ndarray:
+    """Marks the draws that have the commonest value of the first feature, among those of the second, and so on."""
+    among = np.ones(len(features[0]), bool)
+    for feature in features:
+        rows = feature.reshape(len(feature), -1)
+        among &= np.all(rows == Counter(map(tuple, rows[among])).most_common(1)[0][0], axis=1)
+    return among

@@ -8,6 +8,7 @@ from numpyro.diagnostics import split_gelman_rubin
 
 from saltus.inference.fit import by_field
 from saltus.inference.meshing import noise
+from saltus.inference.profile import Profile
 from saltus.inference.search import Posterior
 from saltus.models.evidence import DRIFT_TERMS, JUMPS, LEVELS
 
@@ -66,7 +67,7 @@ def about_fit(posterior: Posterior) -> Iterator[str]:
         )
     for name in posterior.sampler.kernel.moves.varying:
         slots = {"count": LEVELS, "jumps": JUMPS, "degree": DRIFT_TERMS}
-        if any(np.mean(posterior.draws[f"{name}.{site}"] == most) > 0.2 for site, most in slots.items()):
+        if any(np.mean(posterior.draws.get(f"{name}.{site}", 0) == most) > 0.2 for site, most in slots.items()):
             yield f"{name} needs more levels, jumps or drift terms than the model has. Fit shorter stretches of the data."
 
 
@@ -84,7 +85,7 @@ def about_levels(posterior: Posterior, entries: Mapping[str, Mapping[str, Any]])
                     f"The data does not determine level {number} of {name}: it lies between {level['low']:.3g} and "
                     f"{level['high']:.3g}. Add readings where the field changes, a known condition or a prior."
                 )
-        if profile.axis is None:
+        if not isinstance(profile, Profile) or profile.axis is None:
             continue
         starts = np.linspace(0, 1 - BLIND, 19)
         low, high = (unknown.table[np.searchsorted(unknown.nodes, ends - 1e-9)] for ends in (starts, starts + BLIND))

@@ -12,7 +12,7 @@ from saltus.equations.errors import InputError
 from saltus.equations.problem import listed
 from saltus.equations.study import Study
 from saltus.inference.search import search
-from saltus.jumps import curves, doubts
+from saltus.jumps import curves, doubts, maps
 from saltus.jumps.result import JumpFit, stored_field
 from saltus.jumps.stages import Found, Reading, Texts, from_plateaus, from_posterior, prepare, proposed, read_plateaus
 from saltus.models.piecewise import piecewise
@@ -74,7 +74,7 @@ def find_jumps(
             pinn = train(study, first_rng)
             return pinn, read_plateaus(study, pinn.at, seed)
 
-    with running(7, progress=progress) as bar, ThreadPoolExecutor(1) as pool:
+    with running(8, progress=progress) as bar, ThreadPoolExecutor(1) as pool:
 
         def tick(doing: str) -> None:
             bar.set_description_str(doing, refresh=False)
@@ -148,9 +148,10 @@ def find_jumps(
 def _groups(study: Study, found: Found) -> tuple[dict[str, xr.Dataset], dict[str, dict[str, Any]]]:
     """The arrays of a result, and each coefficient's entry in its summary."""
     groups, entries, traces = {}, {}, {f"{name}_noise": draws for name, draws in found.noise.items()}
-    for name in study.problem.unknowns:
-        groups[f"coefficients/{name}"] = curves.stored([draw[name] for draw in found.coefficients])
-        entries[name], own = curves.summarised(groups[f"coefficients/{name}"], study.axes)
+    for name, coords in study.problem.unknowns.items():
+        kind: Any = maps if len(coords) == 2 else curves
+        groups[f"coefficients/{name}"] = kind.stored([draw[name] for draw in found.coefficients])
+        entries[name], own = kind.summarised(groups[f"coefficients/{name}"], study.axes)
         traces |= {f"{name}_{part}": trace for part, trace in own.items()}
     traces |= {site.replace(".", "_"): trace for site, trace in found.extra.items()}
     posterior = xr.Dataset(

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -21,16 +22,20 @@ def overview(fit: "JumpFit") -> Figure:
     varying = [name for name, coords in fit.settings["unknowns"].items() if coords]
     count = len(fields) + len(varying)
     with plt.rc_context({"text.parse_math": False}):
-        figure = plt.figure(figsize=(14, 0.4 + 3.7 * count), layout="constrained")
+        figure = plt.figure(figsize=(16, 0.4 + 3.7 * count), layout="constrained")
         figure.suptitle("\n".join(fit.settings["equation"]))
         rows = iter(figure.subfigures(count, squeeze=False)[:, 0])
         for name in fields:
-            data, model, residuals = next(rows).subplots(1, 3)
-            _field(fit, name, data, model)
+            data, *models, residuals = next(rows).subplots(1, 3 if len(fit.coords) < 3 else 5)
+            _field(fit, name, data, models)
             _residuals(fit, name, residuals)
         for name in varying:
-            curve, bars, trace = next(rows).subplots(1, 3, width_ratios=(2.2, 0.8, 1.2))
-            _curve(fit, name, curve)
+            if len(fit.settings["unknowns"][name]) == 2:
+                *panels, bars, trace = next(rows).subplots(1, 5, width_ratios=(1, 1, 1, 0.4, 0.7))
+                _map(fit, name, *panels)
+            else:
+                curve, bars, trace = next(rows).subplots(1, 3, width_ratios=(2.2, 0.8, 1.2))
+                _curve(fit, name, curve)
             _counts(fit, name, bars, trace)
     plt.close(figure)  # or a notebook would show it twice
     return figure
@@ -42,9 +47,9 @@ def _dots(fit: "JumpFit", name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray
     return readings["points"].values[some], readings["value"].values[some], readings["spike"].values[some]
 
 
-def _field(fit: "JumpFit", name: str, data: Axes, model: Axes) -> None:
+def _field(fit: "JumpFit", name: str, data: Axes, models: list[Axes]) -> None:
     (points, values, spikes), spline, axes, coords = _dots(fit, name), fit.spline(name), fit.axes, fit.coords
-    line = np.linspace(0, 1, 300)
+    line, model = np.linspace(0, 1, 300), models[-1]
     if len(axes) == 1:
         best, low, high = fit.band(name, line[:, None])
         data.plot(axes[0].real(points[:, 0]), values, ".", color=GREY, markersize=3)
@@ -54,19 +59,59 @@ def _field(fit: "JumpFit", name: str, data: Axes, model: Axes) -> None:
         data.set(title=f"Readings of {name}", xlabel=coords[0], ylabel=name)
         model.set(title=f"Fit of {name}, with its 95% band", xlabel=coords[0], ylabel=name)
         return
-    # Two coordinates are drawn with the second, often time, across. Any others are cut through the middle.
-    across, up = (1, 0) if len(axes) == 2 and coords[1] != "y" else (0, 1)
+    # Further coordinates are cut: the readings near the middle, and the fit near the start, middle and end.
+    across, up = _orientation(fit, 0, 1)
     near = np.all(np.abs(points[:, 2:] - 0.5) <= np.quantile(np.abs(points[:, 2:] - 0.5), 0.2, axis=0), axis=1)
-    cut = "".join(f", {coord} = {axis.real(np.array(0.5)):.3g}" for coord, axis in zip(coords[2:], axes[2:]))
-    image = spline.on([line, line, *[np.array([0.5])] * (len(axes) - 2)], [0] * len(axes)).reshape(len(line), -1)
-    low, high = np.quantile(values[near & ~spikes], [0, 1])
+    low, high = np.quantile(values[~spikes], [0, 1])
     where = axes[across].real(points[near, across]), axes[up].real(points[near, up])
-    dots = data.scatter(*where, c=values[near], s=np.clip(3e4 / near.sum(), 4, 30), vmin=low, vmax=high, linewidths=0)
-    model.pcolormesh(axes[across].real(line), axes[up].real(line), image.transpose(up, across), vmin=low, vmax=high)
-    for panel, title in (data, "Readings"), (model, "Fit"):
-        panel.set(title=f"{title} of {name}{cut}", xlabel=coords[across], ylabel=coords[up])
-        panel.set(xlim=(axes[across].low, axes[across].high), ylim=(axes[up].low, axes[up].high))
+    dots = data.scatter(*where, c=values[near], s=np.clip(3e4 / near.sum(), 4, 15), vmin=low, vmax=high, linewidths=0)
+    for panel, cut in zip([data, *models], (0.5, 0.1, 0.5, 0.9)):
+        if panel is not data:
+            image = spline.on([line, line, *[np.array([cut])] * (len(axes) - 2)], [0] * len(axes)).reshape(
+                len(line), -1
+            )
+            panel.pcolormesh(
+                axes[across].real(line), axes[up].real(line), image.transpose(up, across), vmin=low, vmax=high
+            )
+        place = "".join(f", {coord} = {axis.real(np.array(cut)):.3g}" for coord, axis in zip(coords[2:], axes[2:]))
+        _frame(fit, panel, f"{'Readings' if panel is data else 'Fit'} of {name}{place}", across, up)
     model.figure.colorbar(dots, ax=model, label=name)
+
+
+def _orientation(fit: "JumpFit", first: int, second: int) -> tuple[int, int]:
+    """The axes to draw across and up: time runs across."""
+    return (second, first) if fit.coords[second] in ("t", "time") else (first, second)
+
+
+def _frame(fit: "JumpFit", panel: Axes, title: str, across: int, up: int) -> None:
+    panel.set(title=title, xlabel=fit.coords[across], ylabel=fit.coords[up])
+    panel.set(xlim=(fit.axes[across].low, fit.axes[across].high), ylim=(fit.axes[up].low, fit.axes[up].high))
+
+
+def _map(fit: "JumpFit", name: str, network: Axes, final: Axes, doubt: Axes) -> None:
+    across, up = _orientation(fit, *fit.tree[f"coefficients/{name}"].attrs["axes"])
+    line, unit = np.linspace(0, 1, 140), np.full((140**2, len(fit.axes)), 0.5)
+    unit[:, [across, up]] = np.stack(np.meshgrid(line, line), -1).reshape(-1, 2)
+    best, low, high = fit.band(name, unit).reshape(3, len(line), -1)
+    where, pinn = (fit.axes[across].real(line), fit.axes[up].real(line)), fit.tree[f"pinn/{name}"]
+    colours = {
+        "vmin": min(best.min(), *pinn["value"].values),
+        "vmax": max(best.max(), *pinn["value"].values),
+        "cmap": "cividis",
+    }
+    samples = [fit.axes[axis].real(pinn["points"].values[:, axis]) for axis in (across, up)]
+    grid = pd.Series(pinn["value"].values, samples).unstack(0)
+    network.pcolormesh(grid.columns, grid.index, grid, **colours)
+    final.figure.colorbar(final.pcolormesh(*where, best, **colours), ax=final, label=name)
+    for _, nodes in fit.interfaces(name).groupby("region"):
+        final.fill(nodes[fit.coords[across]], nodes[fit.coords[up]], fill=False, edgecolor=ORANGE)
+    if fit.to_dict()["coefficients"][name]["stepwise"]:
+        title, image = "Chance of another level", 1 - fit.shares(name, unit).max(0).reshape(best.shape)
+    else:
+        title, image = "Width of the 95% band", high - low
+    doubt.figure.colorbar(doubt.pcolormesh(*where, image, cmap="Purples", vmin=0), ax=doubt)
+    for panel, own in (network, f"{name} by the PINN"), (final, f"{name}, posterior median"), (doubt, title):
+        _frame(fit, panel, own, across, up)
 
 
 def _residuals(fit: "JumpFit", name: str, panel: Axes) -> None:

@@ -13,7 +13,7 @@ import xarray as xr
 from saltus.equations.errors import InputError
 from saltus.equations.splines import Axis, Basis, Spline, design
 from saltus.equations.weak import Mesh
-from saltus.jumps import curves
+from saltus.jumps import curves, maps
 from saltus.reading import Data, numbers, read_table
 from saltus.result import Result
 
@@ -50,6 +50,8 @@ class JumpFit(Result):
                 found += f" and {_counted(len(entry['jumps']), 'jump')}"
                 if entry["jumps"]:
                     found += f", in the order {', '.join(str(level + 1) for level in entry['sequence'])}"
+            elif entry["stepwise"]:
+                found += f" in {_counted(len(entry['regions']), 'region')}"
             smooth = "" if entry["stepwise"] else " It also varies smoothly, so each level is a mean."
             lines.append(f"{name}({','.join(coords)}) has {found}.{smooth}")
         return "\n".join(lines)
@@ -60,6 +62,8 @@ class JumpFit(Result):
             coords = self.settings["unknowns"][name]
             rows |= {f"{name} level {n}" if coords else name: each for n, each in enumerate(entry["levels"], 1)}
             rows |= {f"{name} jump {n} at {coords[0]}": each for n, each in enumerate(entry.get("jumps", ()), 1)}
+            for n, region in enumerate(entry.get("regions", ()), 1):
+                rows[f"{name} area {n}, of level {region['level'] + 1}"] = region["area"]
         rows |= {f"{name} noise": each for name, each in summary["noise"].items()}
         return pd.DataFrame(rows).T
 
@@ -75,14 +79,7 @@ class JumpFit(Result):
         Each gets a column of its own name, the best estimate, and columns such as `u_low` and `u_high` for a 95%
         interval. The interval of a field is for its true value, without noise. A row with an empty coordinate gets NaN.
         """
-        real = numbers(read_table(points), self.coords)
-        known = np.isfinite(real).all(1)
-        unit = np.stack([axis.unit(column) for axis, column in zip(self.axes, real[known].T)], axis=1)
-        for name, axis, column in zip(self.coords, self.axes, unit.T):
-            if np.any(np.abs(column - 0.5) > 0.5 + MARGIN):
-                raise InputError(
-                    f"The fit covers {name} from {axis.low:.6g} to {axis.high:.6g}, and a point lies outside."
-                )
+        real, known, unit = self._located(points)
         table = pd.DataFrame(real, columns=self.coords)
         for name in names or (*self.tree["fields"].children, *self.tree["coefficients"].children):
             parts = [self.band(name, unit[start : start + CHUNK]) for start in range(0, len(unit), CHUNK)]
@@ -90,11 +87,38 @@ class JumpFit(Result):
                 table[name + suffix] = pd.Series(column, np.flatnonzero(known))
         return table
 
+    def regimes(self, points: Data, name: str) -> pd.DataFrame:
+        """The probability that the coefficient `name` is nearest to each of its levels, at each of `points`."""
+        real, known, unit = self._located(points)
+        shares = pd.DataFrame(self.shares(name, unit).T, np.flatnonzero(known)).rename(
+            columns=lambda n: f"level {n + 1}"
+        )
+        return pd.DataFrame(real, columns=self.coords).join(shares)
+
+    def interfaces(self, name: str) -> pd.DataFrame:
+        """The outlines of a coefficient of two coordinates, one row to a node, with its sd across the outline.
+
+        The sd has a part along each coordinate, such as `x_sd`. An outline runs on past any edge that it touches.
+        """
+        group = self.tree[f"coefficients/{name}"].to_dataset()
+        if "region" not in group.dims:
+            raise InputError(f"{name} does not vary along two coordinates; its jumps are in the table.")
+        table = pd.DataFrame({"region": group["border"].values + 1})
+        for axis, nodes in zip(group.attrs["axes"], group["nodes"].values.T):
+            real = self.axes[axis].real(nodes)
+            table[self.coords[axis]], table[f"{self.coords[axis]}_sd"] = real.mean(1), real.std(1)
+        return table
+
+    def shares(self, name: str, unit: np.ndarray) -> np.ndarray:
+        """As `regimes`, at points in unit coordinates: shape (levels, points)."""
+        levels = np.array([level["mean"] for level in self.to_dict()["coefficients"][name]["levels"]])
+        nearest = np.searchsorted((levels[1:] + levels[:-1]) / 2, self._coefficient(name, unit))
+        return np.array([np.mean(nearest == number, axis=0) for number in range(len(levels))])
+
     def band(self, name: str, unit: np.ndarray) -> np.ndarray:
         """The estimate and its 95% interval at points in unit coordinates, shape (3, points)."""
         if name in self.tree["coefficients"].children:
-            group = self.tree[f"coefficients/{name}"].to_dataset().isel(sample=slice(None, None, 2))
-            return np.quantile(curves.values(group, unit), [0.5, 0.025, 0.975], axis=0)
+            return np.quantile(self._coefficient(name, unit), [0.5, 0.025, 0.975], axis=0, method="inverted_cdf")
         best, draws = self._field(name, unit)
         return np.vstack([best, np.quantile(draws, [0.025, 0.975], axis=0) if len(draws) else [best * np.nan] * 2])
 
@@ -125,6 +149,22 @@ class JumpFit(Result):
         return super().to_arviz(
             groups | {"observed_data": observed} | ({"log_likelihood": likelihood} if likelihood else {})
         )
+
+    def _located(self, points: Data) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The points' coordinates, which rows have all of them, and those rows in unit coordinates."""
+        real = numbers(read_table(points), self.coords)
+        known = np.isfinite(real).all(1)
+        unit = np.stack([axis.unit(column) for axis, column in zip(self.axes, real[known].T)], axis=1)
+        for name, axis, column in zip(self.coords, self.axes, unit.T):
+            if np.any(np.abs(column - 0.5) > 0.5 + MARGIN):
+                raise InputError(
+                    f"The fit covers {name} from {axis.low:.6g} to {axis.high:.6g}, and a point lies outside."
+                )
+        return real, known, unit
+
+    def _coefficient(self, name: str, unit: np.ndarray) -> np.ndarray:
+        group = self.tree[f"coefficients/{name}"].to_dataset()
+        return (maps if "region" in group.dims else curves).values(group, unit)
 
     def _field(self, name: str, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         spline = self.spline(name)

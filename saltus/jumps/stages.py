@@ -5,21 +5,25 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
+from scipy import ndimage
 
 from saltus.equations.errors import InputError
 from saltus.equations.problem import listed, parse
 from saltus.equations.smoothing import smooth
 from saltus.equations.splines import Basis
 from saltus.equations.study import Study
-from saltus.inference.fit import Profiles, by_field
+from saltus.inference.carving import carved
+from saltus.inference.fit import Profiles, Shape, by_field
+from saltus.inference.patches import RELIEF, Patches
 from saltus.inference.profile import Profile
 from saltus.inference.search import Posterior
 from saltus.inference.structures import flattened
-from saltus.models.evidence import JUMPS
+from saltus.models.evidence import JUMPS, LEVELS
 from saltus.reading import numbers
 from saltus.regimes.plateaus import Plateaus, find_plateaus
 
-SAMPLES = 256  # of the PINN's coefficient, for stage 2
+SIDE = 16
+SAMPLES = SIDE**2  # of the PINN's coefficient, for stage 2
 MOST_NUMBERS = 4_000_000  # in the stored draws of the fields
 
 Texts = str | Sequence[str]
@@ -41,6 +45,10 @@ def prepare(
     problem = parse(
         equation, columns=list(dict.fromkeys(table)), unknowns=unknown, conditions=conditions, hidden=hidden
     )
+    if wide := [name for name, coords in problem.unknowns.items() if len(coords) > 2]:
+        raise InputError(f"{wide[0]} varies along more than two coordinates, which is the most that an unknown can.")
+    if len(problem.coords) > 4:
+        raise InputError(f"The equation has {len(problem.coords)} coordinates; the limit is 4.")
     names = [name for name in (*problem.coords, *problem.fields, *problem.inputs) if name not in listed(hidden)]
     columns = numbers(table, names)
     columns = columns[np.isfinite(columns[:, : len(problem.coords)]).all(1)]
@@ -63,24 +71,45 @@ def read_plateaus(study: Study, network: Curve, seed: int) -> dict[str, Reading]
     readings = {}
     for name, coords in study.problem.unknowns.items():
         if coords:
-            points = np.repeat((np.arange(SAMPLES)[:, None] + 0.5) / SAMPLES, len(study.axes), axis=1)
+            axes, points = sorted(map(study.problem.coords.index, coords)), np.full((SAMPLES, len(study.axes)), 0.5)
+            points[:, axes] = (
+                (hilbert(SIDE) + 0.5) / SIDE if len(axes) == 2 else (np.arange(SAMPLES)[:, None] + 0.5) / SAMPLES
+            )
             values = network(name, points)
             readings[name] = Reading(points, values, find_plateaus(values, seed=seed))
     return readings
 
 
-def proposed(study: Study, network: Curve, readings: Mapping[str, Reading]) -> dict[str, Profile]:
+def hilbert(side: int) -> np.ndarray:
+    """The cells of a square grid in an order in which each adjoins the last, so that no row's end looks like a jump."""
+    if side == 1:
+        return np.zeros((1, 2), int)
+    half, part = side // 2, hilbert(side // 2)
+    return np.vstack(
+        [part[:, ::-1], part + np.array([0, half]), part + half, np.array([side - 1, half - 1]) - part[:, ::-1]]
+    )
+
+
+def proposed(study: Study, network: Curve, readings: Mapping[str, Reading]) -> Profiles:
     """The coefficients as stage 2 has them."""
-    profiles = {}
-    for name in study.problem.unknowns:
-        profile = Profile.constant(study, name)
-        if name not in readings:
-            profiles[name] = profile.stepped(network(name, np.zeros((SAMPLES, len(study.axes)))), np.zeros(1, int))
+    shapes: dict[str, Shape] = {}
+    for name, coords in study.problem.unknowns.items():
+        if not coords:
+            value = network(name, np.zeros((SAMPLES, len(study.axes))))
+            shapes[name] = Profile.constant(study, name).stepped(value, np.zeros(1, int))
             continue
-        plateaus = readings[name].plateaus
-        stepped = profile.stepped(np.median(plateaus.levels, axis=0), plateaus.states)
-        profiles[name] = stepped if len(stepped.places) <= JUMPS else profile
-    return profiles
+        states, levels = readings[name].plateaus.states, np.median(readings[name].plateaus.levels, axis=0)
+        if len(coords) == 1:
+            profile = Profile.constant(study, name)
+            shapes[name] = profile.stepped(levels, states) if np.count_nonzero(np.diff(states)) <= JUMPS else profile
+            continue
+        flat, image = replace(Patches.constant(study, name), levels=np.ones(1)), np.zeros((SIDE, SIDE))
+        image[*hilbert(SIDE).T] = levels[states] / flat.scale
+        image = ndimage.zoom(image, RELIEF / SIDE, order=0, mode="nearest", grid_mode=True)
+        shapes[name] = carved(
+            replace(flat, relief=(image - 1 if flat.power > 0 else np.log(image)).ravel()), LEVELS - 1
+        )
+    return shapes
 
 
 @dataclass(frozen=True)
@@ -100,16 +129,11 @@ class Found:
 
 def from_plateaus(study: Study, network: Curve, readings: Mapping[str, Reading], rng: np.random.Generator) -> Found:
     """Levels as stage 2 drew them, and each jump anywhere on its ramp."""
-    best, draws = proposed(study, network, readings), []
-    for _ in range(400):
-        draws.append(dict(best))
-        for name, reading in readings.items():
-            profile = best[name].stepped(rng.choice(reading.plateaus.levels), reading.plateaus.states)
-            # Read the curve's slope as a density for the place of the nearest jump.
-            unit, slope = reading.points[1:, 0] - 0.5 / SAMPLES, np.diff(reading.values) ** 2 + 1e-300
-            owner = np.searchsorted((profile.places[1:] + profile.places[:-1]) / 2, unit)
-            odds = [slope * (owner == jump) for jump in range(len(profile.places))]
-            draws[-1][name] = replace(profile, places=np.array([rng.choice(unit, p=p / p.sum()) for p in odds]))
+    best = proposed(study, network, readings)
+    draws = [
+        {name: _blurred(shape, readings[name], rng) if name in readings else shape for name, shape in best.items()}
+        for _ in range(400)
+    ]
     fields, noise, points = {}, {}, rng.random((5000, len(study.axes)))
     for name in study.problem.fields:
         spline = smooth(study.axes, points, network(name, points)).spline
@@ -120,17 +144,31 @@ def from_plateaus(study: Study, network: Curve, readings: Mapping[str, Reading],
     return Found(2, draws, fields, noise, {name: np.zeros(len(r.values), bool) for name, r in study.readings.items()})
 
 
+def _blurred(shape: Shape, reading: Reading, rng: np.random.Generator) -> Shape:
+    plateaus = reading.plateaus
+    own = np.abs(shape.scale * shape.levels[:, None] ** shape.power - np.median(plateaus.levels, axis=0)).argmin(1)
+    shape = replace(shape, levels=(rng.choice(plateaus.levels)[own] / shape.scale) ** shape.power)
+    if isinstance(shape, Patches):
+        used = list(dict.fromkeys(own.tolist()))
+        levels = shape.levels[[own.tolist().index(each) for each in used]]
+        offsets = np.full(len(shape.offsets), rng.normal(0, 0.5 / SIDE))
+        return replace(shape, levels=levels, pattern=tuple(map(used.index, own.tolist())), offsets=offsets)
+    # The curve's slope serves as a density for the place of the nearest jump.
+    unit, slope = np.arange(1, SAMPLES) / SAMPLES, np.diff(reading.values) ** 2 + 1e-300
+    owner = np.searchsorted((shape.places[1:] + shape.places[:-1]) / 2, unit)
+    odds = [slope * (owner == jump) for jump in range(len(shape.places))]
+    return replace(shape, places=np.array([rng.choice(unit, p=each / each.sum()) for each in odds]))
+
+
 def from_posterior(posterior: Posterior, rng: np.random.Generator) -> Found:
     """Stage 3's draws, and fields to go with some of them."""
     sampler, flat = posterior.sampler, flattened(posterior.draws)
     around, fit = sampler.around, sampler.around.fit
     chains, length = posterior.draws["log_density"].shape
-    draws = [{name: sampler.profile(flat, name, index) for name in fit.profiles} for index in range(chains * length)]
-    every = next(
-        every for every in (2, 4, 10, 25, 50) if len(draws) / every * fit.form.size < MOST_NUMBERS or every == 50
-    )
+    draws, changes = zip(*(around.completed(sampler.shapes(flat, index), rng) for index in range(chains * length)))
+    every = next((every for every in (2, 4, 8, 16) if len(draws) / every * fit.form.size < MOST_NUMBERS), 40)
     scatter = fit.system[1].colour(rng.normal(size=(fit.form.size, len(draws) // every))).T * np.sqrt(around.variance)
-    weights = np.vstack([fit.weights, [around.weights(draw) for draw in draws[::every]] + scatter])
+    weights = fit.weights + np.vstack([0 * fit.weights, np.array(changes[::every]) @ around.shift.T + scatter])
     own = ("count", "jumps", "degree", "level", "place", "after", "drift", "noise")
     return Found(
         chains,
