@@ -1,0 +1,245 @@
+"""From a likelihood to draws of equations: search about the best fit, refit what it finds, repeat, then sample."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from saltus.equations.terms import TRAITS, Term
+from saltus.inference.chains import run_chains
+from saltus.inference.kernel import BirthDeath
+from saltus.inference.term_fit import Fit, Likelihood, Slot, Structure, refit
+from saltus.inference.term_moves import TermMoves
+from saltus.inference.term_search import CANDIDATES, Pool, Prices, evolve, pareto_front, tune
+from saltus.models.equation_terms import SLOTS, Evidence, Noise
+
+ROUNDS = 10  # of search and refit, for one level of noise
+GENERATIONS = 3
+OPENING_ROWS = 40  # what each equation of the opening regression counts for
+ANCHORS = 12
+RIVAL = 10.0  # the rise in score within which an equation may matter
+CHAINS, DRAWS, WARMUP, THIN = 4, 250, 30, 5
+Lefts = tuple[Term, ...]
+Key = tuple[Lefts, Structure]
+
+
+@dataclass(frozen=True)
+class Draws:
+    """The posterior: for each (chain, draw), the left sides `forms[form]` and a coefficient for each of `slots`."""
+
+    forms: list[Lefts]
+    slots: list[Slot]
+    form: np.ndarray
+    coefficients: np.ndarray  # zero where a term is absent
+    log_density: np.ndarray
+
+    def keys(self) -> list[Key]:
+        present = self.coefficients.reshape(-1, len(self.slots)) != 0
+        structures = (frozenset(self.slots[place] for place in np.flatnonzero(row)) for row in present)
+        return [(self.forms[form], structure) for form, structure in zip(self.form.flat, structures)]
+
+
+class Explorer:
+    """The equations fitted so far, each with the regression about it."""
+
+    def __init__(self, likelihood: Likelihood, model: Callable[..., None], rng: np.random.Generator) -> None:
+        self.likelihood, self.model, self.rng, self.prices = likelihood, model, rng, Prices.of(model)
+        vocabulary = likelihood.vocabulary
+        self.seeds = [(number, term) for number in range(len(likelihood.fields)) for term in vocabulary.seeds()]
+        self.values = {name: float(np.mean(ends)) for name, ends in vocabulary.parameters.items()}
+        self.pools: dict[Key, Pool] = {}
+        self.tried: set[Key] = set()
+        self.searched: dict[Key, bool] = {}
+
+    def ranked(self, lefts: Lefts | None = None) -> list[Key]:
+        return sorted((key for key in self.pools if lefts in (None, key[0])), key=self.score)
+
+    def score(self, key: Key) -> float:
+        return self.pools[key].score(self.pools[key].own) + self.pools[key].offset
+
+    @property
+    def best(self) -> Pool:
+        return self.pools[self.ranked()[0]]
+
+    def fits(self, pool: Pool) -> bool:
+        """Whether a fit is known to leave only noise."""
+        return bool(self.likelihood.jitter) and pool.fit.chi_square <= pool.noise.rows * pool.noise.most
+
+    def open(self, lefts: Lefts) -> None:
+        """Begin on new left sides, from the best equations of a plain regression."""
+        start, count = self.likelihood.start(lefts, self.values), len(lefts)
+        pool = Pool(self.likelihood, start, self.prices, Noise(OPENING_ROWS * count, 1e-300, 1e300))
+        pool.mimics = False
+        pool.extend(self.seeds)
+        evolve(pool, self.rng, generations=1)
+        self._refit(start, {})
+        for own in sorted(filter(None, pareto_front(pool.scores)), key=pool.score)[: self.likelihood.rivals + 2]:
+            self._refit(start, pool.coefficients(own))
+            if self.pools and self.fits(self.best):
+                break
+
+    def climb(self, lefts: Lefts, *, mimics: bool = False) -> None:
+        """Search about the best fits with these left sides, until none of them is left unsearched.
+
+        Implicit terms and functions of time can mimic any record, so they wait until the others have been tried.
+        """
+        for turn in range(ROUNDS):
+            if not (ranked := self.ranked(lefts)):
+                return
+            # The way to a good equation may lead through one that fits more closely with too many terms.
+            closest = min(ranked, key=lambda key: self.pools[key].fit.chi_square)
+            settled = self.fits(self.pools[ranked[0]])
+            wide, keys = mimics or settled, [ranked[0], closest][: 2 - settled]
+            if not (waiting := [key for key in keys if self.searched.get(key, -1) < wide]):
+                return
+            if not (turn or settled) and (mimics or len(self.likelihood.vocabulary.parameters) > 1):
+                self._keep(tune(self.likelihood, self.pools[waiting[0]].fit))
+            self.searched[waiting[0]] = self.pools[waiting[0]].mimics = wide
+            self._search(waiting[0], grow=waiting[0] == ranked[0] and not settled)
+
+    def front(self, lefts: Lefts) -> list[Fit]:
+        """The best fit of each size with these left sides, best first."""
+        best = {len(key[1]): key for key in reversed(self.ranked(lefts))}
+        return [self.pools[key].fit for key in sorted(best.values(), key=self.score)]
+
+    def restart(self, lefts: Lefts, fits: list[Fit]) -> None:
+        """Forget the scores for these left sides, whose likelihood has changed, and refit some equations."""
+        self.pools = {key: pool for key, pool in self.pools.items() if key[0] != lefts}
+        self.tried = {key for key in self.tried if key[0] != lefts}
+        self.searched = {key: wide for key, wide in self.searched.items() if key[0] != lefts}
+        for fit in fits:
+            self._refit(fit, fit.coefficients)
+
+    def _search(self, key: Key, *, grow: bool) -> None:
+        pool, likelihood = self.pools[key], self.likelihood
+        pool.extend(self.seeds)
+        evolve(pool, self.rng, GENERATIONS)
+        front = sorted(pareto_front(pool.scores), key=pool.score)
+        self.seeds = list(dict.fromkeys([*self.seeds, *(pool.slots[place] for own in front[:3] for place in own)]))
+        # A term that is merely added changes little, so the regression already has its score right.
+        bar = [pool.score(pool.own) + margin for margin in (RIVAL, 0.0)]
+        ranked = [own for own in sorted(pool.scores, key=pool.score) if pool.score(own) < bar[set(pool.own) < set(own)]]
+        for group in ([own for own in front if own in ranked], ranked):
+            for own in [own for own in group if (key[0], pool.structure(own)) not in self.tried][: likelihood.rivals]:
+                self._refit(pool.fit, pool.coefficients(own))
+        if self.fits(pool):
+            most = pool.noise.rows * pool.noise.most + likelihood.jitter
+            simpler = [own for own in pool.scores if pool.price(own) < pool.price(pool.own)]
+            for own in sorted((own for own in simpler if pool.regress(own)[2] < 2 * most), key=pool.price)[:3]:
+                self._refit(pool.fit, pool.coefficients(own))
+        if grow and self.ranked(key[0])[0] == key and len(pool.own) + 2 * len(key[0]) <= SLOTS:
+            self._refit(pool.fit, pool.coefficients(pool.grow(pool.own, 2 * len(key[0]))))
+
+    def _keep(self, fit: Fit) -> None:
+        pool = Pool(self.likelihood, fit, self.prices)
+        pool.offset = self.likelihood.offset(fit)
+        self.pools[fit.lefts, fit.structure] = pool
+        self._level()
+
+    def _refit(self, near: Fit, coefficients: dict[Slot, float]) -> None:
+        if (key := (near.lefts, frozenset(coefficients))) not in self.tried:
+            self.tried.add(key)
+            least = min((self.pools[own].fit.chi_square for own in self.ranked(key[0])[:1]), default=np.inf)
+            if fit := refit(self.likelihood, near, coefficients, hope=2 * least + 100):
+                with contextlib.suppress(np.linalg.LinAlgError):
+                    self._keep(fit)
+
+    def _level(self) -> None:
+        """Among equations that leave only noise, a lower chi-square counts as far as the simplest one foresees it.
+
+        Each equation sees its own projection of the noise, so two true ones differ by chance, by up to `jitter`.
+        """
+        if fitting := [pool for pool in self.pools.values() if self.fits(pool)]:
+            simplest = min(fitting, key=lambda pool: pool.price(pool.own))
+            for pool in fitting:
+                same = pool.fit.lefts == simplest.fit.lefts
+                foreseen = simplest.regress(simplest.extend(pool.fit.coefficients) if same else simplest.own)[2]
+                pool.offset = float(np.clip(foreseen - pool.regress(pool.own)[2], 0.0, self.likelihood.jitter))
+
+    def sample(self) -> Draws:
+        """Run the chains. Where they settle on an equation that was never fitted, fit it and run them again."""
+        for _ in range(4):
+            draws = self._run_chains()
+            visits = Counter(keys := draws.keys())
+            fresh = [key for key, n in visits.most_common(3) if n > 0.1 * len(keys) and key not in self.tried]
+            for key in fresh:
+                row = draws.coefficients.reshape(len(keys), -1)[[own == key for own in keys]].mean(0)
+                near = min((own for own in self.pools if own[0] == key[0]), key=lambda own: len(own[1] ^ key[1]))
+                self._refit(self.pools[near].fit, {slot: value for slot, value in zip(draws.slots, row) if value})
+            if not fresh:
+                break
+        return draws
+
+    def _anchors(self) -> list[Key]:
+        """The best fits, and those that the regression about the very best would wrongly favour."""
+        ranked, best = self.ranked(), self.best
+        bar = self.score(ranked[0]) + RIVAL
+
+        def expected(key: Key) -> float:
+            return best.score(best.extend(key[1])) + best.offset if key[0] == best.fit.lefts else np.inf
+
+        anchors = [key for key in ranked if self.score(key) < bar][: ANCHORS * 2 // 3]
+        anchors += sorted((key for key in ranked if key not in anchors and expected(key) < bar), key=expected)
+        while len(anchors) > ANCHORS or len(frozenset().union(*(key[1] for key in anchors))) > CANDIDATES - 8:
+            anchors.pop()
+        return anchors
+
+    def _candidates(self, anchors: list[Key]) -> dict[Slot, float]:
+        """The anchors' terms and the likeliest others, with a rough probability for each."""
+        chances = {slot: 1.0 for key in anchors for slot in sorted(key[1])}
+        pool = self.best
+        pool.extend(self.seeds)
+        moves = pool.neighbours(pool.own)[:, :-1]
+        for place in np.argsort(moves.min(0))[: 2 * CANDIDATES]:
+            if moves[:, place].min() < np.inf:
+                members = pool.step(pool.own, int(moves[:, place].argmin()), int(place))
+                chances.setdefault(
+                    pool.slots[place], np.exp(min(pool.score(pool.own) - pool.score(members), 0) / 2) / 2
+                )
+        return dict(sorted(chances.items(), key=lambda item: -item[1])[:CANDIDATES])
+
+    def _run_chains(self) -> Draws:
+        anchors = self._anchors()
+        chances, forms = self._candidates(anchors), list(dict.fromkeys(lefts for lefts, _ in anchors))
+        slots = list(chances)
+        evidence, units = _evidence([self.pools[key] for key in anchors], forms, chances)
+        plausible = sum(self.score(key) < self.score(anchors[0]) + RIVAL for key in anchors)
+        starts = []
+        for chain in range(CHAINS):
+            pool = self.pools[anchors[chain % plausible]]
+            term, share = np.zeros(SLOTS, int), np.zeros(SLOTS)
+            term[: len(pool.own)] = [slots.index(pool.slots[place]) for place in pool.own]
+            share[: len(pool.own)] = pool.regress(pool.own)[0]
+            form = forms.index(pool.fit.lefts)
+            starts.append({"form": np.array(form), "count": np.array(len(pool.own)), "term": term, "share": share})
+        kernel = BirthDeath(self.model, TermMoves())
+        z = run_chains(kernel, (evidence,), starts, self.rng, draws=WARMUP + DRAWS, thin=THIN, effort=1)
+        z = {name: values[:, WARMUP:] for name, values in z.items()}
+        shares = np.where(np.arange(SLOTS) < z["count"][..., None], z["share"], 0.0)
+        shares = np.einsum("cds,cdsk->cdk", shares, z["term"][..., None] == np.arange(CANDIDATES))
+        return Draws(forms, slots, z["form"], (shares * units[z["form"]])[..., : len(slots)], z["log_density"])
+
+
+def _evidence(pools: Iterable[Pool], forms: list[Lefts], chances: dict[Slot, float]) -> tuple[Evidence, np.ndarray]:
+    """The model's data, padded to fixed shapes, and each form's coefficients for a unit share."""
+    cross, members, allowed, units = np.zeros((4, ANCHORS, CANDIDATES))
+    gram, traits = np.zeros((ANCHORS, CANDIDATES, CANDIDATES)), np.zeros((ANCHORS, CANDIDATES, len(TRAITS)))
+    (total, offset), form, left_traits = np.zeros((2, ANCHORS)), np.full(ANCHORS, -1), np.zeros((ANCHORS, len(TRAITS)))
+    for anchor, pool in enumerate(pools):
+        pool.mimics = True
+        pool.extend(chances)
+        valid = {index: place for index, slot in enumerate(chances) if (place := pool.places[slot]) is not None}
+        index, places, own = list(valid), list(valid.values()), forms.index(pool.fit.lefts)
+        if own not in form:
+            allowed[own, index], units[own, index], left_traits[own] = 1.0, pool.units[places], pool.left_traits
+            traits[own] = np.pad([*map(pool.traits, chances)], ((0, CANDIDATES - len(chances)), (0, 0)))
+        scale = units[own, index] / pool.units[places]
+        gram[anchor][np.ix_(index, index)] = pool.gram[np.ix_(places, places)] * scale * scale[:, None]
+        cross[anchor, index], members[anchor, index] = pool.cross[places] * scale, np.isin(places, pool.own)
+        total[anchor], offset[anchor], form[anchor] = pool.total, pool.offset, own
+    hints = np.pad(np.sqrt(list(chances.values())) + 0.01, (0, CANDIDATES - len(chances)), constant_values=1e-12)
+    return Evidence(
+        gram, cross, total, offset, members, form, allowed, traits, left_traits, Noise(*map(float, pool.noise)), hints
+    ), units

@@ -1,0 +1,240 @@
+"""Evolutionary search for terms. An individual is a set of terms, and its fitness the evidence of a sparse regression."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.linalg import lapack
+
+from saltus.equations.terms import TRAITS, Term
+from saltus.inference.target import Target
+from saltus.inference.term_fit import Fit, Likelihood, Slot, Structure, least_squares, retuned
+from saltus.models.equation_terms import SLOTS, Evidence, Noise, deviance, inflation
+
+CANDIDATES = 48  # terms that the sampler chooses among
+POPULATION = 8
+RIDGE = 1e-4  # on the shares, only to keep collinear terms solvable
+_SHARES = np.sinh(np.linspace(-12, 12, 20 * SLOTS))
+_MIMICS = [TRAITS.index("implicit"), TRAITS.index("time")]
+Members = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Prices:
+    """The model's prior, as -2 log probability: of each number of terms, of each trait, and of a share."""
+
+    count: np.ndarray
+    traits: np.ndarray
+    left_traits: np.ndarray
+    shares: np.ndarray
+
+    @classmethod
+    def of(cls, model: Callable[..., None]) -> "Prices":
+        with jax.enable_x64(True):
+            count, traits, left_traits, shares = jax.device_get(_read_prior(model))
+        # A set of terms can fill the slots in any order.
+        orders = np.array([math.lgamma(n + 1) - n * math.log(CANDIDATES) for n in range(SLOTS + 1)])
+        return cls(*(np.minimum(-2 * part, 1e4) for part in (count + orders, traits, left_traits, shares)))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _read_prior(model: Callable[..., None]) -> tuple[jax.Array, ...]:
+    kinds, row = len(TRAITS), jnp.zeros((1, CANDIDATES))
+    traits = jnp.broadcast_to(jnp.eye(CANDIDATES, kinds), (kinds, CANDIDATES, kinds))
+    gram, one, allowed = row[..., None] * row, jnp.zeros(1), jnp.ones((kinds, CANDIDATES))
+    target = Target(
+        model,
+        (Evidence(gram, row, one, one, row, one, allowed, traits, jnp.eye(kinds), Noise(1, 1, 1), row[0]),),
+        {},
+        {},
+    )
+    traces = [target.trace({"form": form, "term": jnp.arange(SLOTS)}, jax.random.key(0)) for form in range(kinds)]
+    return (
+        traces[0]["count"]["fn"].log_prob(jnp.arange(SLOTS + 1)),
+        traces[0]["simplicity"]["fn"].log_factor[:kinds],
+        jnp.array([trace["left_simplicity"]["fn"].log_factor for trace in traces]),
+        traces[0]["share"]["fn"].log_prob(_SHARES[:, None])[:, 0],
+    )
+
+
+class Pool:
+    """The terms met so far, as a linear regression about one fit. Columns are scaled so that coefficients are shares."""
+
+    def __init__(self, likelihood: Likelihood, fit: Fit, prices: Prices, noise: Noise | None = None) -> None:
+        self.likelihood, self.fit, self.prices, self.noise = likelihood, fit, prices, noise or likelihood.noise
+        self.offset, self.mimics = 0.0, True
+        self.vocabulary, self.slots, self.places = likelihood.vocabulary, list[Slot](), dict[Slot, int | None]()
+        self.left_traits = sum(self.vocabulary.traits(left, left) for left in fit.lefts)
+        self.left_sizes = [likelihood.size(slot, fit.values) or 1.0 for slot in enumerate(fit.lefts)]
+        # The parameters inside tokens are integrated out.
+        tangents = np.array([*fit.tangents(self.vocabulary).values()]).reshape(-1, len(fit.residual))
+        self.nuisance = np.linalg.qr(tangents.T)[0]
+        self.target = self._free(fit.residual + fit.own @ list(fit.coefficients.values()))
+        self.total, self.columns = float(self.target @ self.target), np.zeros((0, len(self.target)))
+        self.gram, self.cross, self.units, self.costs = np.zeros((0, 0)), np.zeros(0), np.zeros(0), np.zeros(0)
+        self.scores: dict[Members, float] = {}
+        self.own = self.extend(fit.coefficients)
+
+    def _free(self, columns: np.ndarray) -> np.ndarray:
+        return columns - self.nuisance @ (self.nuisance.T @ columns) if self.nuisance.size else columns
+
+    def extend(self, slots: Iterable[Slot]) -> Members:
+        """The places of those `slots` that may stand in these equations, which are added if they are new."""
+        slots, fit = list(slots), self.fit
+        new = [slot for slot in dict.fromkeys(slots) if slot not in self.places]
+        new = [slot for slot in new if self.mimics or not self.traits(slot)[_MIMICS].any()]
+        self.places.update(dict.fromkeys(new))
+        new = [slot for slot in new if self.vocabulary.allows(fit.lefts[slot[0]], slot[1])]
+        sizes = {slot: size for slot in new if 0 < (size := self.likelihood.size(slot, fit.values)) < math.inf}
+        if sizes:
+            units = np.array([self.left_sizes[number] / size for (number, _), size in sizes.items()])
+            columns = np.nan_to_num(self._free(fit.columns(list(sizes), fit.values)) * units, posinf=0, neginf=0).T
+            self.places.update({slot: place for place, slot in enumerate(sizes, len(self.slots))})
+            self.slots += sizes
+            self.columns, self.units = np.concatenate([self.columns, columns]), np.r_[self.units, units]
+            border = self.columns @ columns.T + RIDGE * np.eye(len(self.slots), len(sizes), -len(self.gram))
+            self.gram = np.block([[self.gram, border[: len(self.gram)]], [border.T]])
+            self.cross = np.r_[self.cross, columns @ self.target]
+            self.costs = np.r_[self.costs, np.array([*map(self.traits, sizes)]) @ self.prices.traits]
+        return tuple(sorted({place for slot in slots if (place := self.places.get(slot)) is not None}))
+
+    def traits(self, slot: Slot) -> np.ndarray:
+        return self.vocabulary.traits(self.fit.lefts[slot[0]], slot[1])
+
+    def structure(self, members: Members) -> Structure:
+        return frozenset(self.slots[place] for place in members)
+
+    def regress(self, members: Members) -> tuple[np.ndarray, np.ndarray, float]:
+        """The shares, their covariance and chi-square."""
+        if not members:
+            return np.zeros(0), np.zeros((0, 0)), self.total
+        gram, cross = self.gram.take(members, 0).take(members, 1), self.cross.take(members)
+        gram.flat[:: len(members) + 1] *= 1 + 1e-14
+        factor, failed = lapack.dpotrf(gram, lower=True)
+        if failed:
+            return 0 * cross, np.eye(len(members)), 1e30
+        root = lapack.dtrtri(factor, lower=True)[0]
+        white = root @ cross
+        return white @ root, root.T @ root, max(self.total - white @ white, 0.0)
+
+    def coefficients(self, members: Members) -> dict[Slot, float]:
+        return {self.slots[place]: share * self.units[place] for place, share in zip(members, self.regress(members)[0])}
+
+    def price(self, members: Members) -> float:
+        """-2 log prior of a set of terms."""
+        lefts = self.left_traits @ self.prices.left_traits
+        return float(self.prices.count[len(members)] + self.costs.take(members).sum() + lefts)
+
+    def score(self, members: Members) -> float:
+        """-2 log posterior of a set of terms, less `offset`, by Laplace's method."""
+        if members not in self.scores:
+            shares, covariance, chi_square = self.regress(members)
+            covariance = covariance * inflation(chi_square, self.noise)
+            # No posterior is wider than the prior, which is taken to be as wide as the share, or one.
+            width = (
+                np.linalg.slogdet(covariance)[1]
+                - np.linalg.slogdet(np.eye(len(shares)) + covariance / (1 + shares**2))[1]
+            )
+            prior = np.interp(shares, _SHARES, self.prices.shares).sum() + self.price(members)
+            self.scores[members] = (
+                deviance(chi_square, self.noise) + prior - width - len(members) * math.log(2 * math.pi)
+            )
+        return self.scores[members]
+
+    def neighbours(self, members: Members) -> np.ndarray:
+        """Rough scores, all at once, of dropping the member in each row and adding the term in each column.
+
+        The last row drops nothing and the last column adds nothing.
+        """
+        shares, covariance, chi_square = self.regress(members)
+        border = self.gram.take(members, 0)
+        leaning, variances = covariance @ border, np.r_[covariance.diagonal(), np.inf][:, None]
+        spare = np.maximum(self.gram.diagonal() - (border * leaning).sum(0), RIDGE + 1e-12 * self.gram.diagonal())
+        pull = self.cross - shares @ border
+        leaning, shares = np.vstack([leaning, 0 * spare]), np.r_[shares, 0.0][:, None]
+        spare, pull = spare + leaning**2 / variances, pull + leaning * shares / variances
+        misfit = np.maximum(chi_square + shares**2 / variances - np.c_[pull**2 / spare, 0 * shares], 0.0)
+        scale = inflation(chi_square, self.noise)
+        added = np.c_[self.costs + 3 + np.log1p(spare / scale), 0 * shares]
+        dropped = np.r_[self.costs.take(members) + 3, 0.0][:, None] + np.log1p(1 / variances / scale)
+        scores = deviance(misfit, self.noise) + added - dropped
+        scores[-1, :-1] += 5.0 if len(members) < SLOTS else np.inf
+        scores[:-1, -1] -= 5.0
+        scores[:, members] = scores[-1, -1] = np.inf
+        return scores
+
+    def step(self, members: Members, row: int, column: int) -> Members:
+        return tuple(sorted([*members[:row], *members[row + 1 :], *[column][: len(self.slots) - column]]))
+
+    def improve(self, members: Members) -> Members:
+        """Sparse regression: add, drop and swap terms while the score falls."""
+        while True:
+            scores = self.neighbours(members)
+            best = [place for place in np.argsort(scores, axis=None)[:2] if scores.flat[place] < math.inf]
+            trials = [self.step(members, *divmod(int(place), scores.shape[1])) for place in best]
+            if self.score(trial := min(trials, key=self.score, default=members)) >= self.score(members):
+                return members
+            members = trial
+
+    def grow(self, members: Members, count: int) -> Members:
+        """Add the most promising terms, whether or not each pays for itself."""
+        for _ in range(count):
+            if (scores := self.neighbours(members)[-1]).min() < math.inf:
+                members = self.step(members, len(members), int(scores.argmin()))
+                self.score(members)
+        return members
+
+
+def evolve(pool: Pool, rng: np.random.Generator, generations: int) -> None:
+    """Breed sets of terms. Every set that is tried is left in `pool.scores`, and every new term in the pool."""
+    population = {pool.improve(start) for start in (pool.own, pool.grow(pool.own, 3), pool.grow((), 4))}
+    for _ in range(generations):
+        parents = sorted(population | set(pareto_front(pool.scores)), key=pool.score)[:POPULATION]
+        children = []
+        for _ in range(POPULATION):
+            first, second = (pool.structure(parents[rng.integers(len(parents), size=2).min()]) for _ in range(2))
+            crossed = [slot for slot in sorted(first | second) if slot in first & second or rng.random() < 0.6]
+            children.append(_mutated(pool, crossed, rng))
+        pool.extend(slot for child in children for slot in child)
+        population |= {pool.improve(pool.grow(pool.extend(child)[:SLOTS], int(rng.integers(3)))) for child in children}
+
+
+def _mutated(pool: Pool, slots: list[Slot], rng: np.random.Generator) -> list[Slot]:
+    """One term is replaced by a mutant, and a mutant of any term in the pool is added."""
+    for source in (slots, pool.slots):
+        if source:
+            number, term = source[index := rng.integers(len(source))]
+            slots = [*slots[:index], *slots[index + 1 :]] if source is slots else slots
+            slots = [*slots, (number, pool.vocabulary.mutate(term, rng))]
+    return slots
+
+
+def pareto_front(scores: dict[Members, float]) -> list[Members]:
+    """The best set of each size."""
+    return list({len(members): members for members in sorted(scores, key=scores.__getitem__, reverse=True)}.values())
+
+
+def tune(likelihood: Likelihood, fit: Fit) -> Fit:
+    """Scan each parameter that the fit does not use yet, for the value at which its tokens would help most."""
+    vocabulary, frame = likelihood.vocabulary, np.linalg.qr(fit.own)[0]
+    used = {name for _, term in fit.coefficients for name in vocabulary.parameters_of(term)}
+
+    def gain(slots: list[Slot], name: str, value: float) -> float:
+        columns = np.nan_to_num(fit.columns(slots, {**fit.values, name: value}), posinf=0, neginf=0)
+        columns -= frame @ (frame.T @ columns)
+        return float(fit.residual @ columns @ least_squares(columns, fit.residual))
+
+    for name, (low, high) in vocabulary.parameters.items():
+        if name not in used:
+            terms: list[Term] = [(place,) for place, token in enumerate(vocabulary.tokens) if name in token.parameters]
+            slots = [(number, term) for number in range(len(fit.lefts)) for term in terms]
+            best, reach = (low + high) / 2, (high - low) / 2
+            for count in (int(np.clip(likelihood.noise.rows // 3, 20, 150)), 7):
+                grid = np.clip(np.linspace(best - reach, best + reach, count), low, high)
+                best, reach = max(grid, key=functools.partial(gain, slots, name)), 2 * reach / count
+            fit = retuned(fit, name, float(best))
+    return fit

@@ -1,0 +1,101 @@
+"""Which terms an equation has, and their coefficients."""
+
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+
+from saltus.equations.terms import TRAITS
+from saltus.models.priors import truncated_poisson
+
+SLOTS = 24
+EXPECTED_TERMS = 3.0
+# What each trait of a term takes off its log prior: roughly the log of the number of ways to choose it.
+COSTS = {
+    "field": 1.0,  # each factor that is a field or its derivative
+    "degree": 3.0,  # each such factor after the second: most laws are of at most second degree
+    "order": 0.5,  # each differentiation
+    "given": 0.5,  # each of the user's tokens
+    "coordinate": 5.0,  # each coordinate or its inverse: most laws are the same everywhere
+    "time": 6.0,  # each unasked function of time, which could mimic any one trajectory
+    "function": 3.0,  # each sine, cosine or inverse that the user did not ask for
+    "parameter": 6.0,  # each number fitted inside a token
+    "implicit": 7.0,  # the left side's derivative as a factor on the right
+    "freedom": 6.0,  # each order of the left side beyond the first
+}
+# Misfit beyond the noise is systematic, so however many rows show it, it counts as this many independent errors.
+SYSTEMATIC_ERRORS = 30.0
+
+
+class Noise(NamedTuple):
+    """What noise alone makes of chi-square: `rows` degrees of freedom, at a level between `least` and `most`."""
+
+    rows: Any
+    least: Any
+    most: Any
+
+
+class Evidence(NamedTuple):
+    """Chi-square as a quadratic in the candidates' shares, expanded about each of several fitted equations (anchors).
+
+    A term's share is its coefficient times its size, over the size of the left side. A form is a choice of left sides.
+    """
+
+    gram: Array  # (anchor, candidate, candidate)
+    cross: Array  # (anchor, candidate)
+    total: Array  # (anchor,)
+    offset: Array  # (anchor,): the part of -2 log likelihood that the shares do not change
+    members: Array  # (anchor, candidate): the terms of each anchor
+    form: Array  # (anchor,): -1 for padding
+    allowed: Array  # (form, candidate)
+    traits: Array  # (form, candidate, trait)
+    left_traits: Array  # (form, trait)
+    noise: Noise
+    hints: Array  # (candidate,): how often to propose each; no part of the posterior
+
+
+def equation_terms(evidence: Evidence) -> None:
+    """A few terms from many candidates, simple ones first, with coefficients of any size."""
+    forms, candidates = evidence.allowed.shape
+    costs = jnp.array([COSTS[trait] for trait in TRAITS])
+
+    form = numpyro.sample("form", dist.Categorical(logits=jnp.zeros(forms)))
+    numpyro.factor("left_simplicity", -evidence.left_traits[form] @ costs)
+    count = numpyro.sample("count", truncated_poisson(EXPECTED_TERMS, least=0, most=SLOTS))
+    with numpyro.plate("slot", SLOTS):
+        term = numpyro.sample("term", dist.Categorical(logits=jnp.zeros(candidates)))
+        numpyro.factor("simplicity", -evidence.traits[form, term] @ costs)
+        share = numpyro.sample("share", dist.Cauchy(0.0, 1.0))
+
+    alive = jnp.arange(SLOTS) < count
+    uses = jnp.zeros(candidates).at[term].add(alive)
+    anchor = nearest_anchor(evidence, form, uses)
+    possible = jnp.all(uses <= evidence.allowed[form]) & (evidence.form[anchor] == form)
+    shares = jnp.zeros(candidates).at[term].add(jnp.where(alive, share, 0.0))
+    chi_square = evidence.total[anchor] + shares @ (evidence.gram[anchor] @ shares - 2 * evidence.cross[anchor])
+    misfit = deviance(chi_square, evidence.noise, jnp) + evidence.offset[anchor]
+    numpyro.factor("fit", jnp.where(possible, -misfit / 2, -jnp.inf))
+
+
+def nearest_anchor(evidence: Evidence, form: Any, uses: Array) -> Array:
+    """The anchor to expand about. A term that must be dropped from it takes the expansion further than one added."""
+    apart = evidence.members - uses
+    return jnp.argmin(jnp.where(evidence.form == form, jnp.maximum(2 * apart, -apart).sum(1), jnp.inf))
+
+
+def deviance(chi_square: Any, noise: Noise, arrays: ModuleType = np) -> Any:
+    """-2 log likelihood, with the noise at its likeliest level, and a Student tail past the highest."""
+    level = arrays.clip(chi_square / noise.rows, noise.least, noise.most)
+    excess = arrays.maximum(chi_square / level - noise.rows, 0.0)
+    tail = SYSTEMATIC_ERRORS * arrays.log1p(excess / SYSTEMATIC_ERRORS)
+    return noise.rows * arrays.log(level) + arrays.minimum(chi_square / level, noise.rows) + tail
+
+
+def inflation(chi_square: Any, noise: Noise, arrays: ModuleType = np) -> Any:
+    """How much the misfit widens the coefficients' variance: one over the slope of `deviance`."""
+    level = arrays.clip(chi_square / noise.rows, noise.least, noise.most)
+    return level + arrays.maximum(chi_square - level * noise.rows, 0.0) / SYSTEMATIC_ERRORS
