@@ -14,7 +14,7 @@ STRADDLE_WIDTH = 1.96
 TRIALS, TARGETS = 48, 224
 # Doubt has far heavier tails than the belief, so that places which only seem safe are still visited. With normal
 # tails, surveys of a volcano missed its crater.
-DOUBT_SLOPE, DOUBT_FREEDOM = 1.3, 2.2
+DOUBT_SLOPE, DOUBT_FREEDOM = 2.0, 1.7
 
 
 class Situation(NamedTuple):

@@ -22,7 +22,10 @@ OPENING, FEWEST, FEWEST_UNSEEN = 5, 10, 50
 FRESH = 1.02
 # A flexible kernel can pass through noise. With less evidence than this, a stop waits for sites to be read twice.
 NOISE_FREEDOM = 10
-PROGRESS = ("readings", "expected_wrong", "undecided", "f1")
+# A kernel learned from one or two readings in a patch can be wildly sure of a wrong outline. So a stop needs this
+# many readings for each axis on each side of a threshold, and as many since one missed its prediction by SURPRISE sd.
+WITNESSES, SURPRISE = 4, 4.0
+PROGRESS = ("readings", "expected_wrong", "undecided", "f1", "surprised")
 
 _thread_pools = functools.cache(ThreadpoolController)
 
@@ -58,13 +61,27 @@ class Campaign:
         self._judge()
 
     def add(self, new: Readings, truth: np.ndarray | None = None) -> None:
+        surprised = self._surprising(new)
         with one_thread():
             self.field.add(new)
             self._judge()
             if self.plan.learns and not self.verdict.undecided.any() and self.field.refit(FRESH):
                 self._judge()
         score = np.nan if truth is None else self.f1(truth)
-        self.progress.append([self.field.count, self.expected_wrong, float(self.verdict.undecided.mean()), score])
+        self.progress.append([self.field.count, self.expected_wrong, self.verdict.undecided.mean(), score, surprised])
+
+    def _surprising(self, new: Readings) -> bool:
+        """Whether a reading at a candidate is further from the map than its sd and the tolerance allow."""
+        if not (self.plan.learns and self.field.informed):
+            return False
+        for point, value, noise in zip(*new):
+            site = (distances := self.field.distances(point)).argmin()
+            sd = np.sqrt(self.belief.sd[site] ** 2 + self.field.posterior.scatter(noise))
+            if distances[site] == 0 and abs(value - self.belief.mean[site]) > max(
+                SURPRISE * sd, self.plan.goal.tolerance
+            ):
+                return True
+        return False
 
     def _judge(self) -> None:
         self.belief = self.field.belief()
@@ -99,8 +116,23 @@ class Campaign:
             return False
         if not self.plan.learns or not self.belief.sd.any():
             return True
-        count = self.field.count
+        count, wait = self.field.count, WITNESSES * len(self.plan.names)
+        if (
+            any(surprised and count < at + wait for at, *_, surprised in self.progress[-wait:])
+            or self.unwitnessed().any()
+        ):
+            return False
         return bool(self.field.informed and self._fewest() <= count <= FRESH * self.field.fits.fitted)
+
+    def unwitnessed(self) -> np.ndarray:
+        """The readable candidates on a side of a threshold that rests on too few readings."""
+        found, values = np.zeros(len(self.cost), bool), self.field.readings.values
+        for threshold in self.verdict.thresholds:
+            above, read = self.belief.mean > threshold, np.sum(values > threshold)
+            for side, count in ((above, read), (~above, len(values) - read)):
+                if count < min(WITNESSES * len(self.plan.names), side.sum()):
+                    found |= side
+        return found & self.readable()
 
     def _fewest(self) -> int:
         return (FEWEST_UNSEEN if self.unseen.size else FEWEST) * len(self.plan.names)
@@ -123,7 +155,9 @@ class Campaign:
             field.readings.points[-1:],
         )
         opening = not field.informed or field.count < OPENING * len(plan.names)
-        searching = not verdict.undecided.any() and field.count < self._fewest()
+        settled = plan.learns and not verdict.undecided.any()
+        unwitnessed = self.unwitnessed() if settled else np.zeros(len(open_cost), bool)
+        searching = settled and (field.count < self._fewest() or unwitnessed.any())
         spread, noise = plan.learns and (opening or searching), self._next_noise()
         with one_thread():
             posterior = field.posterior.fork(0 if spread else count - 1)
@@ -132,10 +166,11 @@ class Campaign:
                 if plan.travel and len(here):
                     cost = cost + plan.travel * cdist(here, field.candidates)[0]
                 if spread:
+                    cost = _confined(cost, unwitnessed)
                     site = best_value((np.minimum(nearest, 1e3) + 1e-9) * rng.uniform(0.9, 1.0, len(cost)), cost)
                 else:
-                    if self.checking_noise and np.isfinite(cost[field.nearest == 0]).any():
-                        cost = np.where(field.nearest == 0, cost, np.inf)
+                    if self.checking_noise:
+                        cost = _confined(cost, field.nearest == 0)
                     if chosen:
                         posterior.add(here[0], posterior.mean[chosen[-1]], noise)
                         belief = field.belief(posterior)
@@ -190,3 +225,8 @@ class Campaign:
         campaign = cls(plan, field, cost, area, record)
         campaign.progress = np.transpose(arrays("progress", *PROGRESS)).tolist()
         return campaign
+
+
+def _confined(cost: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Costs that allow only the wanted sites, as long as one of them is open."""
+    return np.where(wanted, cost, np.inf) if np.isfinite(cost[wanted]).any() else cost

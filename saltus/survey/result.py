@@ -32,6 +32,8 @@ class SurveyMap(Result):
             f"{state} after {summary['readings']:,} readings: {summary['undecided']:,} of {sites:,} sites "
             f"in ({', '.join(plan['names'])}) are undecided at tolerance {tolerance:g}."
         ]
+        if not (summary["done"] or summary["undecided"]):
+            lines.append("A few more readings must confirm the map.")
         if summary["thresholds"]:
             lines.append(f"About {summary['expected_wrong']:.1%} of the labels are expected to be wrong.")
         for name in plan["goal"]["extremes"]:
