@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import xlog1py, xlogy
 
-from saltus.models.hidden import Chunks, Hidden, at, put
+from saltus.models.hidden import CARRIED, OUTLIER, Chunks, Hidden, at
 
 
 class Allocation(NamedTuple):
@@ -18,30 +18,25 @@ class Allocation(NamedTuple):
     occupancy: Array  # (slots,): readings in each regime, outliers aside
     outliers: Array  # how many readings are outliers
     centre: Array  # (slots, columns): what the sums are taken about
-    sums: Array  # (slots, 2, columns, 6): on entering and staying; of 1, y, previous, y^2, previous^2, y previous
-    states: Array  # (chunks, rows)
-    inlier: Array  # (chunks, rows)
+    sums: Array  # (slots, 2, columns, 6): for fresh and carried noise; of 1, y, previous, y^2, previous^2, y previous
+    states: Array  # as `Hidden.sample_states` gives them
 
 
 def allocate(key: Array, hidden: Hidden, chunks: Chunks) -> Allocation:
     """Draw the regimes and outliers given the parameters."""
-    state_key, outlier_key = jax.random.split(key)
-    states = hidden.sample_states(state_key, chunks)
+    states = hidden.sample_states(key, chunks)
     columns, markov = chunks.values.shape[2], hidden.weight.ndim == 2
     normal = _normal(hidden, columns)
     centre = normal[0] if normal else jnp.zeros((hidden.slots, columns))
 
     def tally(index: Array, drawn: Allocation) -> Allocation:
-        y, previous, regime = at(chunks.values, index), at(chunks.previous, index), at(states, index)
-        before = jnp.append(jnp.where(index > 0, at(states, index - 1)[-1], -1), regime[:-1])
-        seen, stayed = ~jnp.isnan(y).all(1), regime == before
-        inlier = seen
-        if hidden.outliers is not None:
-            log_inlier, log_outlier = hidden.log_outlier(y)
-            odds = jnp.exp(log_inlier + _log_rows(hidden, regime, stayed, y, previous) - log_outlier)
-            inlier &= jax.random.uniform(jax.random.fold_in(outlier_key, index), odds.shape) >= 1 / (1 + odds)
+        y, previous = at(chunks.values, index), at(chunks.previous, index)
+        kind, regime = _parts(at(states, index), hidden)
+        before = jnp.append(jnp.where(index > 0, at(states, index - 1)[-1] % hidden.slots, -1), regime[:-1])
+        seen = ~jnp.isnan(y).all(1)
+        inlier = seen & (kind != OUTLIER)
         counted = (before >= 0) & (index * chunks.size + jnp.arange(chunks.size) < chunks.length) if markov else seen
-        follows = stayed[:, None] & ~jnp.isnan(previous)
+        follows = (kind[:, None] == CARRIED) & ~jnp.isnan(previous)
         now, then = y - centre[regime], jnp.where(follows, previous - centre[regime], 0)
         terms = jnp.stack([jnp.ones_like(now), now, then, now**2, then**2, now * then], -1)
         terms = jnp.where((inlier[:, None] & ~jnp.isnan(y))[..., None], terms, 0)
@@ -52,12 +47,11 @@ def allocate(key: Array, hidden: Hidden, chunks: Chunks) -> Allocation:
             occupancy=_add(drawn.occupancy, regime, inlier),
             outliers=drawn.outliers + jnp.sum(seen & ~inlier),
             sums=_add(drawn.sums, cells.ravel(), terms.reshape(-1, 6)),
-            inlier=put(drawn.inlier, inlier, index),
         )
 
     empty = [jnp.zeros(shape) for shape in (hidden.odds().shape, hidden.slots, ())]
     sums = jnp.zeros((hidden.slots, 2, columns, 6))
-    return chunks.fold(tally, Allocation(*empty, centre, sums, states, jnp.zeros(states.shape, bool)))
+    return chunks.fold(tally, Allocation(*empty, centre, sums, states))
 
 
 def log_readings(hidden: Hidden, chunks: Chunks, drawn: Allocation) -> Array:
@@ -67,9 +61,12 @@ def log_readings(hidden: Hidden, chunks: Chunks, drawn: Allocation) -> Array:
         total = xlogy(drawn.outliers, hidden.outliers[0]) + xlog1py(drawn.occupancy.sum(), -hidden.outliers[0])
     columns = chunks.values.shape[2]
     if not (normal := _normal(hidden, columns)):
-        states, y, previous = drawn.states.ravel(), *(part.reshape(-1, columns) for part in chunks[:2])
-        rows = _log_rows(hidden, states, states == jnp.append(-1, states[:-1]), y, previous)
-        return total + jnp.where(drawn.inlier.ravel(), rows, 0).sum()
+        (kind, regime), y, previous = (
+            _parts(drawn.states.ravel(), hidden),
+            *(v.reshape(-1, columns) for v in chunks[:2]),
+        )
+        rows = jax.vmap(hidden.log_reading)(regime, y, jnp.where(kind[:, None] == CARRIED, previous, jnp.nan))
+        return total + jnp.where(kind != OUTLIER, rows, 0).sum()
     memory = 0.0 if hidden.memory is None else hidden.memory[:, None] * jnp.arange(2)[:, None]
     shift, variance = (1 - memory) * (normal[0] - drawn.centre)[:, None], normal[1][:, None] ** 2 * (1 - memory**2)
     count, now, then, now2, then2, both = jnp.moveaxis(drawn.sums, -1, 0)
@@ -83,8 +80,10 @@ def _add(totals: Array, index: Array, values: Array) -> Array:
     return flat.at[index].add(values.astype(flat.dtype), mode="promise_in_bounds").reshape(totals.shape)
 
 
-def _log_rows(hidden: Hidden, states: Array, stayed: Array, y: Array, previous: Array) -> Array:
-    return jax.vmap(hidden.log_reading)(states, y, jnp.where(stayed[:, None], previous, jnp.nan))
+def _parts(states: Array, hidden: Hidden) -> tuple[Array, Array]:
+    """The kind and the regime of each row."""
+    kind = (states >= hidden.slots).astype(states.dtype) + (states >= 2 * hidden.slots)
+    return kind, states - kind * hidden.slots
 
 
 def _normal(hidden: Hidden, columns: int) -> tuple[Array, Array] | None:

@@ -16,6 +16,8 @@ from jax.typing import ArrayLike
 
 # Rows handled at once: the densities of this many under every regime stay in the processor's cache.
 CHUNK = 512
+# How a row came about: its noise carried on from the row before, or began afresh, or the row is an outlier.
+CARRIED, FRESH, OUTLIER = range(3)
 
 
 class Chunks(NamedTuple):
@@ -98,7 +100,7 @@ class Hidden(dist.Distribution):
         raise NotImplementedError
 
     def sample_states(self, key: Array, chunks: Chunks) -> Array:
-        """The regime of each row, drawn given the readings; shape (chunks, rows)."""
+        """Each row's state, drawn given the readings: its kind times `slots`, plus its regime. Shape (chunks, rows)."""
         raise NotImplementedError
 
     def smooth(self, y: Array) -> tuple[Array, Array]:
@@ -114,7 +116,7 @@ class Hidden(dist.Distribution):
         return odds / odds.sum(1, keepdims=True)
 
     def log_reading(self, regime: Array, y: Array, previous: Array | None = None) -> Array:
-        """The log density of rows in one regime. `previous` holds the rows before, if those were in it too."""
+        """The log density of rows in one regime. `previous` holds the rows before, if their noise carries on."""
         reading = self.reading(regime)
         # A gap is filled from inside the support, because a NaN would reach the gradients even when masked.
         filled = jnp.where(jnp.isnan(y), reading.support.feasible_like(y), y)
@@ -128,21 +130,18 @@ class Hidden(dist.Distribution):
             log_prob -= jnp.where(gap, 0, jnp.log(shrink))
         return jnp.where(jnp.isnan(y), 0, log_prob).sum(-1)
 
-    def log_outlier(self, y: Array) -> tuple[ArrayLike, Array]:
-        """The log chance that a row is no outlier, and the log joint density of each row as one."""
-        if self.outliers is None:
-            return 0.0, jnp.full(len(y), -jnp.inf)
-        share, wide = self.outliers
-        return jnp.log1p(-share), jnp.log(share) + jnp.where(jnp.isnan(y), 0, wide.log_prob(y)).sum(-1)
+    def densities(self, chunks: Chunks, index: Array) -> tuple[Array, Array, Array]:
+        """A chunk's densities in each regime, and as outliers, over a scale for each row; and the logs of the scales.
 
-    def densities(self, chunks: Chunks, index: Array) -> tuple[Array, Array]:
-        """Each row's density on entering and on staying in each regime, over a scale for the row; and its log scale.
-
-        The densities have shape (slots, 2, rows), or (slots, 1, rows) where the noise has no memory.
+        The first has shape (slots, 2, rows), for carried and fresh noise, or (slots, 1, rows) if there is no memory.
         """
         y = chunks.values[index]
-        befores = [None] if self.memory is None else [None, chunks.previous[index]]
-        log_inlier, log_outlier = self.log_outlier(y)
+        befores = [None] if self.memory is None else [chunks.previous[index], None]
+        log_inlier, log_outlier = jnp.zeros(()), jnp.full(len(y), -jnp.inf)
+        if self.outliers is not None:
+            share, wide = self.outliers
+            log_inlier = jnp.log1p(-share)
+            log_outlier = jnp.log(share) + jnp.where(jnp.isnan(y), 0, wide.log_prob(y)).sum(-1)
 
         def add_regime(regime: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             logs, top = carry
@@ -155,8 +154,9 @@ class Hidden(dist.Distribution):
             0, self.count, add_regime, (jnp.zeros((self.slots, len(befores), len(y))), log_outlier)
         )
         # The floor keeps the filter finite where only an unreachable regime explains a row.
-        floor = jnp.exp(log_outlier - top) + jnp.finfo(top.dtype).tiny ** 0.5
-        return lax.fori_loop(0, self.count, lambda k, logs: put(logs, jnp.exp(at(logs, k) - top) + floor, k), logs), top
+        floor = jnp.finfo(top.dtype).tiny ** 0.5
+        scaled = lax.fori_loop(0, self.count, lambda k, logs: put(logs, jnp.exp(at(logs, k) - top) + floor, k), logs)
+        return scaled, jnp.exp(log_outlier - top), top
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         if sample_shape:
@@ -171,12 +171,16 @@ class Hidden(dist.Distribution):
             reading = self.reading(regime)
             y = reading.expand(columns).sample(keys[1]).astype(float)
             if self.memory is not None:
-                memory = jnp.where(regime == before, self.memory[regime], 0)
-                y = reading.mean + memory * (previous - reading.mean) + jnp.sqrt(1 - memory**2) * (y - reading.mean)
-            if self.outliers is not None:
-                share, wide = self.outliers
-                y = jnp.where(jax.random.bernoulli(keys[2], share), wide.expand(columns).sample(keys[3]), y)
-            return (regime, y), y
+                carried = self.memory[regime] * (previous - reading.mean)
+                carried += reading.mean + jnp.sqrt(1 - self.memory[regime] ** 2) * (y - reading.mean)
+                y = jnp.where((regime == before) & ~jnp.isnan(previous), carried, y)
+            if self.outliers is None:
+                return (regime, y), y
+            stray, other = (
+                jax.random.bernoulli(keys[2], self.outliers[0]),
+                self.outliers[1].expand(columns).sample(keys[3]),
+            )
+            return (regime, jnp.where(stray, jnp.nan, y)), jnp.where(stray, other, y)
 
         keys = jax.random.split(key, self.batch_shape[0])
         return lax.scan(row, (jnp.array(-1), jnp.zeros(columns)), keys)[1].reshape(self.shape())
@@ -188,32 +192,38 @@ class Mixture(Hidden):
     def odds(self) -> Array:
         return jnp.where(self.alive, self.weight, 0)[None]
 
-    def _joint(self, chunks: Chunks, index: Array) -> tuple[Array, Array, Array]:
-        """A chunk's scaled densities with each regime, shape (slots, rows), their sum, and each row's log density."""
-        densities, log_scale = self.densities(chunks, index)
-        total = self.transition()[0] @ densities[:, 0]
-        return self.transition().T * densities[:, 0], total, jnp.log(total) + log_scale
+    def _joint(self, chunks: Chunks, index: Array) -> tuple[Array, Array, Array, Array]:
+        """A chunk's scaled densities: in each regime, as outliers, and in all; and each row's log density."""
+        densities, outlier, log_scale = self.densities(chunks, index)
+        total = self.transition()[0] @ densities[:, 0] + outlier
+        return densities[:, 0], outlier, total, jnp.log(total) + log_scale
 
     def log_total(self, chunks: Chunks) -> Array:
-        return chunks.fold(lambda index, total: total + self._joint(chunks, index)[2].sum(), jnp.zeros(()))
+        return chunks.fold(lambda index, total: total + self._joint(chunks, index)[3].sum(), jnp.zeros(()))
 
     def sample_states(self, key: Array, chunks: Chunks) -> Array:
+        weight = self.transition()[0]
+
         def draw(index: Array, states: Array) -> Array:
-            joint, total, _ = self._joint(chunks, index)
-            left = total * jax.random.uniform(jax.random.fold_in(key, index), total.shape)
+            densities, outlier, total, _ = self._joint(chunks, index)
 
             def pass_regime(regime: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-                left = carry[0] - at(joint, regime)
-                return left, carry[1] + (left > 0)
+                """One uniform number runs along each regime's outliers and then its own readings."""
+                left, state = carry
+                kind = jnp.where(left < at(weight, regime) * outlier, OUTLIER, FRESH)
+                state = jnp.where(left >= 0, kind * self.slots + regime, state).astype(state.dtype)
+                return left - at(weight, regime) * (outlier + at(densities, regime)), state
 
-            return put(states, lax.fori_loop(0, self.count - 1, pass_regime, (left, at(states, index)))[1], index)
+            left = total * jax.random.uniform(jax.random.fold_in(key, index), total.shape)
+            return put(states, lax.fori_loop(0, self.count, pass_regime, (left, at(states, index)))[1], index)
 
         return chunks.fold(draw, jnp.zeros(chunks.values.shape[:2], jnp.int32))
 
     def smooth(self, y: Array) -> tuple[Array, Array]:
         chunks = Chunks.of(y)
-        joint, total, log_prob = lax.map(lambda i: self._joint(chunks, i), jnp.arange(len(chunks.values)))
-        return (joint.mT / total[..., None]).reshape(-1, self.slots)[: len(y)], log_prob.ravel()[: len(y)]
+        densities, outlier, total, log_prob = lax.map(lambda i: self._joint(chunks, i), jnp.arange(len(chunks.values)))
+        chances = self.transition() * (densities.mT + outlier[..., None]) / total[..., None]
+        return chances.reshape(-1, self.slots)[: len(y)], log_prob.ravel()[: len(y)]
 
 
 def at(array: Array, index: ArrayLike) -> Array:

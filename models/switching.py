@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from saltus.models.hidden import Chunks, Hidden, at, put
+from saltus.models.hidden import CARRIED, FRESH, OUTLIER, Chunks, Hidden, at, put
 
 
 class Switching(Hidden):
@@ -21,7 +21,7 @@ class Switching(Hidden):
         The odds of moving from one regime to another, against staying. The diagonal is not read.
     memory : Array, optional
         The correlation of each reading's noise with the one before, broadcast to (slots, columns). The noise starts
-        afresh after a switch or a gap. `reading` must then be a location-scale family with a mean.
+        afresh after a switch, a gap or an outlier. `reading` must then be a location-scale family with a mean.
     """
 
     def __init__(
@@ -48,103 +48,93 @@ class Switching(Hidden):
     def _filter(self, chunks: Chunks, *, keep: bool) -> tuple[Array, Any]:
         """The log density of the readings. With `keep` it is by row, shape (chunks, rows), and comes with a history.
 
-        The history has shape (rows, 2, slots). Up to a factor for each row, it holds the chance of having just
-        entered each regime and that of having stayed in it, given the readings so far.
+        The history has shape (rows, 3, slots). Up to a factor for each row, it holds the chance of each kind of row in
+        each regime, given the readings so far.
         """
         stay, move = self._stay_and_move()
 
         def advance(index: Array, carry: tuple[Array, Array, Array | None]) -> tuple[Array, Array, Array | None]:
-            chance, logs, history = carry
-            densities, log_scale = self.densities(chunks, index)
-            chance, totals, history = _forward(
-                stay, move, chance, densities, history, index * chunks.size, chunks.length
-            )
-            rows = jnp.log(totals) + log_scale
-            return chance, put(logs, rows, index) if keep else logs + rows.sum(), history
+            chances, logs, history = carry
+            densities, outlier, log_scale = self.densities(chunks, index)
+            densities, first = densities.T, index * chunks.size
+
+            def step(row: Array, carry: tuple[Array, Array, Array, Array | None]) -> tuple[Array, ...]:
+                clean, stray, totals, history = carry
+                chance = clean + stray
+                # Written out, these sums compile to code twice as fast as a matrix product and a reduction.
+                total = sum(chance[slot] for slot in range(self.slots))
+                entering = sum(chance[slot] * move[slot] for slot in range(self.slots))
+                fresh = jnp.where(first + row == 0, stray, entering + stray * stay) * (1 / total)
+                carried, density = clean * stay * (1 / total), at(densities, row)
+                kinds = [carried * density[0], fresh * density[-1], (carried + fresh) * at(outlier, row)]
+                if keep:
+                    history = put(history, jnp.stack(kinds), first + row)
+                return kinds[CARRIED] + kinds[FRESH], kinds[OUTLIER], put(totals, total, row), history
+
+            # A row's total is found as the next row is filtered, which lets the processor overlap the two.
+            rows = jnp.minimum(chunks.length - first, chunks.size)
+            clean, stray, totals, history = lax.fori_loop(0, rows, step, (*chances, jnp.ones(chunks.size + 1), history))
+            total = jnp.sum(clean + stray)
+            by_row = jnp.log(put(totals, total, rows)[1:]) + log_scale
+            by_row = jnp.where(jnp.arange(chunks.size) < rows, by_row, 0)
+            return jnp.stack([clean, stray]) / total, put(logs, by_row, index) if keep else logs + by_row.sum(), history
 
         shape = chunks.values.shape[:2]
-        history = jnp.zeros((shape[0] * shape[1], 2, self.slots)) if keep else None
-        start = (self.alive / self.count).astype(float), jnp.zeros(shape if keep else ()), history
-        return chunks.fold(advance, start)[1:]
+        history = jnp.zeros((shape[0] * shape[1], 3, self.slots)) if keep else None
+        start = jnp.stack([jnp.zeros(self.slots), self.alive / self.count])
+        return chunks.fold(advance, (start, jnp.zeros(shape if keep else ()), history))[1:]
 
     def log_total(self, chunks: Chunks) -> Array:
         return self._filter(chunks, keep=False)[0]
 
     def sample_states(self, key: Array, chunks: Chunks) -> Array:
-        history, (_, move) = self._filter(chunks, keep=True)[1], self._stay_and_move()
-        uniform = jax.random.uniform(key, chunks.values.shape[:2])
-        states = _backward(move, history, uniform.ravel(), chunks.length)
-        return states.reshape(uniform.shape)
+        history, into = self._filter(chunks, keep=True)[1], self.transition().T
+        uniform = 1 - jax.random.uniform(key, (len(history),))
+        states = jnp.arange(3 * self.slots, dtype=jnp.int32)
+
+        def choose(weights: Array, share: Array) -> Array:
+            ends = jnp.where(states <= states[:, None], weights.ravel(), 0).sum(1)
+            return jnp.sum(ends[:-1] < share * ends[-1], dtype=jnp.int32)
+
+        def step(back: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            (later, path), row = carry, chunks.length - 2 - back
+            now, share = at(history, row), at(uniform, row)
+
+            def before_carried() -> Array:
+                carried, fresh = at(now[CARRIED], later), at(now[FRESH], later)
+                return jnp.where(share * (carried + fresh) <= carried, later, later + self.slots)
+
+            def before_other() -> Array:
+                kind, regime = jnp.divmod(later, self.slots)
+                # Noise begins afresh within a regime only after an outlier.
+                barred = (kind == FRESH) & (states % self.slots == regime) & (states < OUTLIER * self.slots)
+                return choose(jnp.where(barred, 0, (now * at(into, regime)).ravel()), share)
+
+            state = lax.cond(later < self.slots, before_carried, before_other)
+            return state, put(path, state, row)
+
+        last = choose(at(history, chunks.length - 1), at(uniform, chunks.length - 1))
+        path = lax.fori_loop(0, chunks.length - 1, step, (last, jnp.full(len(history), last)))[1]
+        return path.reshape(chunks.values.shape[:2])
 
     def smooth(self, y: Array) -> tuple[Array, Array]:
-        chunks = Chunks.of(y)
+        """Rows past the last reading repeat its chances."""
+        chunks, (stay, move) = Chunks.of(y), self._stay_and_move()
         log_probs, history = self._filter(chunks, keep=True)
-        chances = _smooth(self._stay_and_move()[1], history, chunks.length)
+        tiny = jnp.finfo(move.dtype).tiny
+
+        def step(back: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            (later, chances), row = carry, chunks.length - 2 - back
+            now = at(history, row) / at(history, row).sum()
+            clean, entering = now[CARRIED] + now[FRESH], now.sum(0) @ move
+            # Each later state's chance, over the total chance of reaching it.
+            carried = later[CARRIED] / (clean + tiny)
+            fresh = later[FRESH] / (entering + now[OUTLIER] * stay + tiny)
+            stray = later[OUTLIER] / (entering + now.sum(0) * stay + tiny)
+            onward = move @ (fresh + stray) + stay * stray
+            now *= onward + jnp.stack([carried, carried, stay * fresh])
+            return now, put(chances, now.sum(0), row)
+
+        last = at(history, chunks.length - 1) / at(history, chunks.length - 1).sum()
+        chances = lax.fori_loop(0, chunks.length - 1, step, (last, jnp.tile(last.sum(0), (len(history), 1))))[1]
         return chances[: len(y)], log_probs.ravel()[: len(y)]
-
-
-def _forward(
-    stay: Array, move: Array, chance: Array, densities: Array, history: Array | None, first: Array, length: Array
-) -> tuple[Array, Array, Array | None]:
-    """Filter the chunk that starts at row `first`, from the `chance` of each regime at the row before."""
-    densities = densities.T
-
-    def step(row: Array, carry: tuple[Array, Array, Array | None]) -> tuple[Array, Array, Array | None]:
-        chance, totals, history = carry
-        # Written out, these sums compile to code twice as fast as a matrix product and a reduction.
-        total = sum(chance[slot] for slot in range(len(stay)))
-        entering = sum(chance[slot] * move[slot] for slot in range(len(stay)))
-        density = at(densities, row) * (1 / total)
-        entered = jnp.where(first + row == 0, chance, entering) * density[0]
-        stayed = jnp.where(first + row == 0, 0, chance * stay) * density[-1]
-        if history is not None:
-            history = put(history, jnp.stack([entered, stayed]), first + row)
-        return entered + stayed, put(totals, total, row), history
-
-    # A row's total is found as the next row is filtered, which lets the processor overlap the two.
-    rows = jnp.minimum(length - first, len(densities))
-    chance, totals, history = lax.fori_loop(0, rows, step, (chance, jnp.ones(len(densities) + 1), history))
-    return chance / chance.sum(), put(totals, chance.sum(), rows)[1:], history
-
-
-def _backward(move: Array, history: Array, uniform: Array, length: Array) -> Array:
-    """Draw a path from the last row to the first. One uniform number decides both whether and where it switches."""
-    slots = len(move)
-    below = jnp.tri(slots)
-
-    def choose(weights: Array, share: Array) -> Array:
-        ends = (below * weights).sum(1)
-        return jnp.sum(ends[:-1] < share * ends[-1], dtype=jnp.int32)
-
-    def step(back: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        regime, states = carry
-        row = length - 2 - back
-        entered, stayed = (at(part, regime) for part in at(history, row + 1))
-        share = (1 - at(uniform, row)) * (entered + stayed)
-        regime = lax.cond(
-            share > entered,
-            lambda: regime,
-            lambda: choose(at(history, row).sum(0) * at(move.T, regime), share / entered),
-        )
-        return regime, put(states, regime, row)
-
-    last = choose(at(history, length - 1).sum(0), 1 - at(uniform, length - 1))
-    return lax.fori_loop(0, length - 1, step, (last, jnp.full(len(history), last)))[1]
-
-
-def _smooth(move: Array, history: Array, length: Array) -> Array:
-    """The chances that `_backward` draws from. Rows past the last reading repeat its chances."""
-    tiny = jnp.finfo(move.dtype).tiny
-
-    def step(back: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        later, chances = carry
-        row = length - 2 - back
-        (entered, stayed), now = at(history, row + 1), at(history, row).sum(0)
-        came = now[:, None] * move
-        entering = later * (entered / (entered + stayed + tiny))
-        chance = later - entering + (came / (came.sum(0) + tiny) * entering).sum(1)
-        return chance, put(chances, chance, row)
-
-    last = at(history, length - 1).sum(0)
-    last /= last.sum()
-    return lax.fori_loop(0, length - 1, step, (last, jnp.broadcast_to(last, (len(history), len(move)))))[1]

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -71,14 +72,19 @@ def statistics(level: np.ndarray, precision: np.ndarray) -> np.ndarray:
 
 
 def enumerate_paths(
-    first: np.ndarray, transition: np.ndarray, density: Callable[[int, int, bool], float], rows: int
-) -> dict[tuple[int, ...], float]:
-    """The joint density of each path and the readings. `density` takes a row, its regime, and whether it stayed."""
-    joint = {}
+    first: np.ndarray, transition: np.ndarray, density: Callable[[int, int, bool, bool], float], rows: int
+) -> tuple[np.ndarray, ...]:
+    """Every path, with every choice of outliers, and the joint density of each with the readings.
+
+    `density` takes a row, its regime, whether the noise carries on from the row before, and whether it is an outlier.
+    """
+    listed = []
     for path in itertools.product(range(len(first)), repeat=rows):
-        steps = [transition[a, b] * density(t + 1, b, a == b) for t, (a, b) in enumerate(itertools.pairwise(path))]
-        joint[path] = first[path[0]] * density(0, path[0], False) * np.prod(steps)
-    return joint
+        prior = first[path[0]] * transition[path[:-1], path[1:]].prod()
+        for stray in itertools.product([False, True], repeat=rows):
+            carried = [t > 0 and path[t] == path[t - 1] and not stray[t - 1] for t in range(rows)]
+            listed.append((path, stray, prior * math.prod(map(density, range(rows), path, carried, stray))))
+    return tuple(map(np.array, zip(*listed)))
 
 
 def assert_agrees(draws: np.ndarray, exact: np.ndarray, *, precision: float) -> None:

@@ -12,7 +12,7 @@ from saltus.equations.errors import InputError
 # The most draws of each chain that a result keeps.
 KEPT = 1000
 # Sampling goes on until the levels have this bulk effective sample size and each p(K) this standard error.
-ENOUGH_DRAWS, COUNT_ERROR = 400, 0.01
+ENOUGH_DRAWS, MARKOV_ERROR, MIXTURE_ERROR = 400, 0.015, 0.005
 
 
 class Draws:
@@ -105,4 +105,5 @@ class Draws:
     @property
     def settled(self) -> bool:
         enough = (self.count == self.k).sum() >= ENOUGH_DRAWS
-        return bool(enough and self.count_error <= COUNT_ERROR and self.effective_draws >= ENOUGH_DRAWS)
+        allowed = MARKOV_ERROR if self.markov else MIXTURE_ERROR
+        return bool(enough and self.count_error <= allowed and self.effective_draws >= ENOUGH_DRAWS)

@@ -48,7 +48,7 @@ def find_plateaus(values: ArrayLike, *, seed: int = 0, floor: float | None = Non
     """Count the levels of a few hundred ordered values, which may have ramps between their plateaus.
 
     A plateau's spread is 4% of its level, and at least `floor`. By default that is 1.5% of the largest size if the
-    values reach zero, and 0.2% if not.
+    values reach zero, and 0.1% if not.
     """
     values = np.asarray(values, float)
     if values.ndim != 1 or len(values) < 3 or not np.isfinite(values).all():
@@ -57,7 +57,7 @@ def find_plateaus(values: ArrayLike, *, seed: int = 0, floor: float | None = Non
         raise InputError(f"The floor on a plateau's spread must be zero or more, not {floor}.")
     unit = np.abs(values).max() or 1.0
     y = values / unit
-    floor = max(floor / unit, 1e-6) if floor is not None else 0.015 if y.min() <= 0 <= y.max() else 0.002
+    floor = max(floor / unit, 1e-6) if floor is not None else 0.015 if y.min() <= 0 <= y.max() else 0.001
     # On this scale every plateau has a spread of one.
     height = np.arcsinh(y * WIGGLE / floor) / WIGGLE
     flat = ~_ramps(height)

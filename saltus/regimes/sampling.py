@@ -22,7 +22,7 @@ BLOCK = 25
 WARM_UP = 150
 # Series are padded to one of these lengths, or beyond them to a power of two.
 SIZES = (128, 1024, 4096, 16384)
-# A series longer than this warms up on excerpts of this length for this many sweeps, and then settles on the whole for one block.
+# A longer series warms up on excerpts of this length for this many sweeps, and then on the whole for one block.
 PILOT_ROWS, PILOT = 4096, 100
 
 
@@ -68,6 +68,7 @@ def sample(
     returned is the one that the draws belong to.
     """
     blank, rows = problem.layout.blank, len(problem.y)
+    markov = blank["weight"].ndim == 2
     state = [blank | values for values in first_values(problem.y, blank, len(blank["weight"]), rng)]
 
     def advance(args: tuple[np.ndarray, Scale], blocks: int) -> list[dict[str, np.ndarray]]:
@@ -89,11 +90,11 @@ def sample(
         )
     bar.update()
 
-    most = -(-(draws or _affordable(rows)) // BLOCK)
+    most = -(-(draws or _affordable(rows, markov)) // BLOCK)
     blocks = advance(args, most if draws else min(5, most))
     while True:
         joined = {name: np.concatenate([block[name] for block in blocks], 1) for name in blocks[0]}
-        found = Draws(joined, markov=blank["weight"].ndim == 2, k=k)
+        found = Draws(joined, markov=markov, k=k)
         if len(blocks) >= most or found.settled:
             return problem, found
         blocks += advance(args, min(len(blocks) // 4, most - len(blocks)))
@@ -104,6 +105,9 @@ def wanders(memory: np.ndarray, rows: int) -> np.ndarray:
     return (memory > 0.8) & (rows * (1 - memory) < 20)
 
 
-def _affordable(rows: int) -> int:
-    """The most draws that a chain takes unasked. A count, unlike a time, keeps the result the same on any machine."""
-    return int(np.clip(2e6 / (rows + 200), 250, 10_000))
+def _affordable(rows: int, markov: bool) -> int:
+    """The most draws that a chain takes unasked. A count, unlike a time, keeps the result the same on any machine.
+
+    A mixture gets more, because its sweeps are cheaper and its overlapping components keep K in doubt.
+    """
+    return int(np.clip(6e5 / (rows + 300) if markov else 2.5e6 / (rows + 60), 300, 15_000))
