@@ -43,6 +43,7 @@ class Paths:
         self.bases = [_basis(times, per_reading * len(times)) for times, _, _ in records]
         self.starts = np.cumsum([0, *(basis.size for basis in self.bases)])
         self.spans, self.size = np.array([basis.axis.span for basis in self.bases]), self.starts[-1] * self.count
+        self.step = self.spans.sum() / total
         self.nodes = functools.cache(self._nodes)
 
         index, local = self._local([times for times, _, _ in records], 0)
@@ -61,7 +62,7 @@ class Paths:
         nodes, weights = self.nodes(1), self.smoothed.reshape(-1, self.count)
         level, slope = ((nodes.values[order][:, :, None] * weights[nodes.index]).sum(1) for order in (0, 1))
         quickest = np.min(level.std(0) / np.sqrt(np.mean(slope**2, axis=0) + 1e-300))
-        self.time_scale = float(np.clip(quickest, self.spans.sum() / total, self.spans.max() / 4))
+        self.time_scale = float(np.clip(quickest, self.step, self.spans.max() / 4))
 
     def _local(self, times: Sequence[np.ndarray], order: int) -> tuple[np.ndarray, np.ndarray]:
         """The splines that are not zero at each record's `times`, in rising order, and their derivatives."""
@@ -92,7 +93,7 @@ class Paths:
         penalty = rows(nodes.index, nodes.values[order] * nodes.widths[:, None] ** 0.5, readings.shape[1])
         penalty *= (np.sum(spread**-2.0) / self.spans.sum()) ** 0.5
         target, free = self.values[own] / spread, max(own.sum() - order * len(self.bases), 1)
-        # Left free, the likeliest curve through a short record may pass through every reading, or take a cycle for noise.
+        # Left free, the likeliest curve through a short record may meet every reading, or take a cycle for noise.
         step = self.spans.sum() / own.sum()
         for memory in np.geomspace(0.3 * step, step * max(own.sum() / len(self.bases) / 25, 0.7), 12):
             band = normal_band(sparse.vstack([readings, penalty * memory**order], format="csr"))

@@ -17,7 +17,7 @@ from saltus.equations.symbols import jet, raised
 from saltus.equations.weak import Grid, Known, Mesh
 
 COURANT = 0.7
-FRAMES = 256  # times at which the solution is kept
+MOST_FRAMES = 400  # times at which the solution is kept
 MOST_STEPS = 50_000
 GHOSTS = 3
 _PATH = np.polynomial.legendre.leggauss(2)  # exact for fluxes of up to fourth degree
@@ -53,7 +53,8 @@ class Volumes:
         self.centres = [np.convolve(axis.edges, [0.5, 0.5], "valid") for axis in self.axes]
         self.walls = [(c, found) for c in evolution.problem.conditions if (found := explicit(evolution.problem, c))]
         state = np.stack([evolution.initial(name, mesh, self.known, self.centres) for name in self.names])
-        times, frames, time, steps = np.linspace(clock.low, clock.high, FRAMES + 1), [state], clock.low, 0
+        times = np.linspace(clock.low, clock.high, min(len(self.centres[0]), MOST_FRAMES) + 1)
+        frames, time, steps = [state], clock.low, 0
         for stop in times[1:]:
             while time < stop:
                 rate, pace = self._rate(time, state)

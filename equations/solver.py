@@ -20,14 +20,15 @@ from saltus.equations.weak import Grid, Known, Mesh, highest_orders
 
 # Cells along each axis, by the number of axes that have cells. The last of each takes some seconds.
 SPLINE_CELLS = {1: (16, 32, 64, 128, 256, 512, 1024), 2: (8, 16, 32, 64), 3: (4, 6, 9)}
-VOLUME_CELLS = {1: (200, 400, 800), 2: (48, 96), 3: (12, 24)}
-SMOOTH = 3e-4  # finite volumes that agree this well have met no shock
+MARCHING_CELLS = SPLINE_CELLS | {2: (8, 16, 32), 3: (4, 6)}
+VOLUME_CELLS = {1: (200, 400, 800), 2: (40, 80), 3: (12, 24)}
+SMOOTH = {1: 1e-3, 2: 1e-2, 3: 5e-2}  # finite volumes that agree this well have met no shock
 PROBES = 4000  # points at which two answers are compared
 
 
 @dataclass(frozen=True)
 class Solved:
-    """A solution. `error` is its relative rms distance from the next coarser one, or NaN if there was none."""
+    """A solution. `error` is its relative rms error, judged from coarser ones, or NaN if there were none."""
 
     names: tuple[str, ...]
     fields: Fields
@@ -47,11 +48,11 @@ def solve_problem(
     Parameters
     ----------
     mesh
-        One `Axis` for each coordinate. Its ends, `periodic` and `breaks` are used; its cells and degree are chosen here.
+        One `Axis` for each coordinate. Its ends, `periodic` and `breaks` are used; the cells are chosen here.
     known
         The values of the problem's inputs and unknowns.
     tolerance
-        The relative difference between two refinements at which to stop.
+        The relative error at which to stop refining.
     cells
         Solve once, with this many cells along each axis of space, and do not estimate the error.
     """
@@ -97,7 +98,7 @@ class _Refinement:
     def run(self, method: str, solve: Callable[[float], Fields], levels: Sequence[float]) -> Solved:
         unit = np.random.default_rng(0).random((len(self.mesh), PROBES))
         points = np.column_stack([axis.real(row) for axis, row in zip(self.mesh, unit)])
-        last, failures, error = None, 0, math.nan
+        last, failures, change, error = None, 0, math.nan, math.nan
         for level in levels:
             try:
                 fields = solve(level)
@@ -108,7 +109,9 @@ class _Refinement:
                 continue
             values = fields(points)[:, : len(self.names)]
             if last is not None:
-                error = float(np.max(_rms(values - last) / sizes(_rms(values))))
+                before, change = change, float(np.max(_rms(values - last) / sizes(_rms(values))))
+                # The change is the coarser answer's error. Fast convergence earns the finer one some credit.
+                error = change * float(np.clip(4 * change / before, 0.1, 1.0)) if before > 0 else change
             if error <= self.tolerance:
                 break
             last = values
@@ -118,12 +121,14 @@ class _Refinement:
 def _march(evolution: Evolution, known: Known, refinement: _Refinement) -> Solved:
     def on_splines() -> Solved:
         lines, step = Lines(evolution, known), refinement.tolerance / 10
-        return refinement.in_space("splines and Radau", lambda mesh: lines.solve(mesh, step), evolution.space)
+        return refinement.in_space(
+            "splines and Radau", lambda mesh: lines.solve(mesh, step), evolution.space, MARCHING_CELLS
+        )
 
     if not (volumes := Volumes.of(evolution, refinement.mesh, known)):
         return on_splines()
     rough = refinement.in_space("WENO finite volumes", volumes.solve, evolution.space, VOLUME_CELLS)
-    if not refinement.tolerance < rough.error < SMOOTH * 10 ** (len(evolution.space) - 1):
+    if not refinement.tolerance < rough.error < SMOOTH[len(evolution.space)]:
         return rough
     try:
         return min(rough, on_splines(), key=lambda solved: solved.error)

@@ -164,6 +164,9 @@ class Vocabulary:
             *itertools.product(plain, slopes),
             *itertools.product(given, plain + slopes),
         ]
+        terms += [
+            (own, own, place) for own in plain for place in slopes if self.tokens[place].jets[0][0] == self.fields[own]
+        ]
         return list(dict.fromkeys([*terms, *zip(range(len(self.tokens))), *(tuple(sorted(pair)) for pair in pairs)]))
 
     def mutate(self, term: Term, rng: np.random.Generator) -> Term:

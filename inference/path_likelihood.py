@@ -17,7 +17,7 @@ from saltus.equations.paths import DEGREE, Paths, normal_band
 from saltus.equations.splines import rows
 from saltus.equations.terms import Jets, Term, Vocabulary
 from saltus.inference.term_fit import Fit, Slot, Values, check_leading
-from saltus.models.equation_terms import Noise
+from saltus.models.equation_terms import SYSTEMATIC_ERRORS, Noise
 
 STEPS = 15
 LEAST_LEVEL = 0.1  # of the noise variance, against the last estimate of it
@@ -147,6 +147,14 @@ class PathLikelihood:
         readings = fit.residual[: len(self.paths.values)]
         visible = max(self.rows - len(fit.coefficients), 1) / len(readings) * (readings @ readings) / fit.chi_square
         return self.paths.noise_of(self.paths.matrix @ fit.state, np.full(len(self.fields), visible))
+
+    def redundancy(self, fit: Fit) -> float:
+        """How many readings count as one, from the part of the residuals' lag-one correlation that is not chance."""
+        residuals = fit.residual[: len(self.paths.values)][np.argsort(self.paths.field, kind="stable")]
+        if residuals @ residuals < LEAST_LEVEL * self.rows:  # below the floor on the noise
+            return 1.0
+        lagged = residuals[1:] @ residuals[:-1] / (residuals @ residuals) - 2 / len(residuals) ** 0.5
+        return float(np.clip((1 + lagged) / (1 - lagged), 1.0, max(self.rows / SYSTEMATIC_ERRORS, 1.0)))
 
     def unexplained(self, fit: Fit) -> list[float]:
         point = self._point(fit.lefts, fit.coefficients, fit.values, fit.state)

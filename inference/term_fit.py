@@ -87,7 +87,7 @@ class Likelihood(Protocol):
 
 def check_leading(leading: Any) -> None:
     """Refuse an implicit equation whose highest derivative's coefficient vanishes somewhere: it would fit anything."""
-    if not np.min(leading) > LEAST_LEADING * max(np.max(leading), 1.0):
+    if not np.min(leading) > LEAST_LEADING:
         raise np.linalg.LinAlgError("The highest derivative drops out of the equation.")
 
 

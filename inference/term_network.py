@@ -33,7 +33,7 @@ class Node:
 
 
 def learn(draws: np.ndarray, required: Sequence[Sequence[int]]) -> list[Node]:
-    """The network for `draws` of shape (draws, nodes). Each node has its `required` parents, and any others that help."""
+    """The network for `draws` of shape (draws, nodes). Each node has its `required` parents, and others that help."""
     nodes = []
     for index, parents in enumerate(required):
         best = _node(draws, index, list(parents))

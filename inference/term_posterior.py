@@ -85,6 +85,7 @@ class Explorer:
 
         Implicit terms and functions of time can mimic any record, so they wait until the others have been tried.
         """
+        tokens = self.likelihood.vocabulary.tokens
         for turn in range(ROUNDS):
             if not (ranked := self.ranked(lefts)):
                 return
@@ -94,7 +95,7 @@ class Explorer:
             wide, keys = mimics or settled, [ranked[0], closest][: 2 - settled]
             if not (waiting := [key for key in keys if self.searched.get(key, -1) < wide]):
                 return
-            if not (turn or settled) and (mimics or len(self.likelihood.vocabulary.parameters) > 1):
+            if not (turn or settled) and (mimics or any(own.family == "given" and own.parameters for own in tokens)):
                 self._keep(tune(self.likelihood, self.pools[waiting[0]].fit))
             self.searched[waiting[0]] = self.pools[waiting[0]].mimics = wide
             self._search(waiting[0], grow=waiting[0] == ranked[0] and not settled)

@@ -1,4 +1,4 @@
-"""Evolutionary search for terms. An individual is a set of terms, and its fitness the evidence of a sparse regression."""
+"""Evolutionary search for terms. An individual is a set of terms; its fitness is a sparse regression's evidence."""
 
 import functools
 import math
@@ -62,7 +62,7 @@ def _read_prior(model: Callable[..., None]) -> tuple[jax.Array, ...]:
 
 
 class Pool:
-    """The terms met so far, as a linear regression about one fit. Columns are scaled so that coefficients are shares."""
+    """The terms met so far, as a linear regression about one fit, scaled so that its coefficients are shares."""
 
     def __init__(self, likelihood: Likelihood, fit: Fit, prices: Prices, noise: Noise | None = None) -> None:
         self.likelihood, self.fit, self.prices, self.noise = likelihood, fit, prices, noise or likelihood.noise
@@ -86,7 +86,7 @@ class Pool:
         """The places of those `slots` that may stand in these equations, which are added if they are new."""
         slots, fit = list(slots), self.fit
         new = [slot for slot in dict.fromkeys(slots) if slot not in self.places]
-        new = [slot for slot in new if self.mimics or not self.traits(slot)[_MIMICS].any()]
+        new = [slot for slot in new if self.mimics or not self.mimics_with(slot)]
         self.places.update(dict.fromkeys(new))
         new = [slot for slot in new if self.vocabulary.allows(fit.lefts[slot[0]], slot[1])]
         sizes = {slot: size for slot in new if 0 < (size := self.likelihood.size(slot, fit.values)) < math.inf}
@@ -104,6 +104,10 @@ class Pool:
 
     def traits(self, slot: Slot) -> np.ndarray:
         return self.vocabulary.traits(self.fit.lefts[slot[0]], slot[1])
+
+    def mimics_with(self, slot: Slot) -> bool:
+        """Whether a term is implicit or a function of time, and so could mimic any record."""
+        return bool(self.traits(slot)[_MIMICS].any())
 
     def structure(self, members: Members) -> Structure:
         return frozenset(self.slots[place] for place in members)
@@ -152,15 +156,15 @@ class Pool:
         """
         shares, covariance, chi_square = self.regress(members)
         border = self.gram.take(members, 0)
-        leaning, variances = covariance @ border, np.r_[covariance.diagonal(), np.inf][:, None]
+        leaning, variances = covariance @ border, np.append(covariance.diagonal(), np.inf)[:, None]
         spare = np.maximum(self.gram.diagonal() - (border * leaning).sum(0), RIDGE + 1e-12 * self.gram.diagonal())
         pull = self.cross - shares @ border
-        leaning, shares = np.vstack([leaning, 0 * spare]), np.r_[shares, 0.0][:, None]
+        leaning, shares = np.vstack([leaning, 0 * spare]), np.append(shares, 0.0)[:, None]
         spare, pull = spare + leaning**2 / variances, pull + leaning * shares / variances
-        misfit = np.maximum(chi_square + shares**2 / variances - np.c_[pull**2 / spare, 0 * shares], 0.0)
+        misfit = np.maximum(chi_square + shares**2 / variances - np.hstack([pull**2 / spare, none := 0 * shares]), 0.0)
         scale = inflation(chi_square, self.noise)
-        added = np.c_[self.costs + 3 + np.log1p(spare / scale), 0 * shares]
-        dropped = np.r_[self.costs.take(members) + 3, 0.0][:, None] + np.log1p(1 / variances / scale)
+        added = np.hstack([self.costs + 3 + np.log1p(spare / scale), none])
+        dropped = np.append(self.costs.take(members) + 3, 0.0)[:, None] + np.log1p(1 / variances / scale)
         scores = deviance(misfit, self.noise) + added - dropped
         scores[-1, :-1] += 5.0 if len(members) < SLOTS else np.inf
         scores[:-1, -1] -= 5.0

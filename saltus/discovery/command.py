@@ -18,6 +18,7 @@ Ranges = tuple[tuple[str, tuple[float, float]], ...]
 @click.option("--coords", help="The coordinates' columns, such as x,t. By default they are told from their names.")
 @click.option("--fields", help="The columns to find equations for. By default, all the other numeric ones.")
 @click.option("--records", multiple=True, help="A column that labels separate records of one system.")
+@click.option("--where", multiple=True, metavar="COLUMN=LABEL", help="Keep only the rows with this label.")
 @click.option("--max-order", type=int, help="The highest derivative. By default 2 in time and 4 in space.")
 @click.option("--token", multiple=True, help="An expression or a column that terms may hold, such as 1/x.")
 @click.option("--parameter", type=Range(), multiple=True, help="The range of a number to fit in a token.")
@@ -26,14 +27,22 @@ def discover(
     coords: str | None,
     fields: str | None,
     records: tuple[str, ...],
+    where: tuple[str, ...],
     max_order: int | None,
     token: tuple[str, ...],
     parameter: Ranges,
     seed: int,
 ) -> "Result":
     """Find the equations that DATA obeys, their rivals and how sure they are."""
+    from saltus.reading import read_table
+
+    table = read_table(data)
+    for choice in where:
+        name, _, label = (part.strip() for part in choice.partition("="))
+        if name not in table or (table := table[table[name].astype(str) == label]).empty:
+            raise saltus.InputError(f"No row of the data has {choice}.")
     return saltus.discover(
-        data,
+        table,
         coords=coords,
         fields=fields,
         records=records,

@@ -49,12 +49,13 @@ def discover(
     coords
         The coordinates' columns. By default: those that form a grid, or else t and, for a field in space, x, y and z.
     fields
-        The columns to find equations for. By default, all the other numeric ones.
+        The columns to find equations for. By default, all the other numeric ones. One text column stands for the
+        fields that it names, in a table with a row for each reading.
     records
-        Columns that label separate records of one system. By default: text columns, and those named run, record,
-        trial, replicate or id. A record also ends where time starts again.
+        Columns that label separate records of one system. By default, those named run, record, trial,
+        replicate or id. A record also ends where time starts again.
     max_order
-        The highest derivative. By default 2 in time and 4 in space; a field in space is of at most second order in time.
+        The highest derivative. By default 2 in time and 4 in space. With space, the order in time stays within 2.
     tokens
         Further factors for terms, such as "1/x" or "exp(-k*u)". A bare column's name makes it a known input.
     parameters

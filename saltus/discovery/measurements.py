@@ -63,9 +63,18 @@ def measure(
         raise InputError(f"The data has no column {missing[0]!r}. Its columns are: {', '.join(table.columns)}.")
     if len({*coords, *fields, *labels}) < len(coords + fields + labels):
         raise InputError("A column is named twice among the coordinates, the fields and the records.")
+    if len(fields) == 1 and _is_text(table[fields[0]]):
+        table, fields = _widened(table, fields[0], coords + labels)
     others = [name for name in table if name not in (*coords, *fields, *labels)]
-    labels = labels or [name for name in others if name in LABEL_NAMES or _is_text(table[name])]
+    labels = labels or [name for name in others if name in LABEL_NAMES]
     groups = [group for _, group in table.groupby(labels, sort=False, dropna=False)] if labels else [table]
+    for name in others:
+        if _is_text(table[name]) and name not in labels and not fields and table[name].nunique() > 1:
+            raise InputError(
+                f"The column {name!r} holds labels, such as {table[name].dropna().iloc[0]!r}. If they name separate "
+                f"records of one system, give --records {name}; if they name fields, give --fields {name}; if they "
+                f"name different systems, keep one system's rows, as with --where '{name}=LABEL'."
+            )
     others = [name for name in others if name not in labels and not _is_text(table[name])]
     coords = coords or _coordinates(groups[0], others, bool(fields))
     words = {word for token in tokens for word in re.findall(r"\w+", token)} if fields else {t.strip() for t in tokens}
@@ -101,16 +110,25 @@ def measure(
         )
     if len(kept) < len(records):
         notes.append(f"{len(records) - len(kept)} of {len(records)} records are too short, and are left out.")
-    if labels and len(groups) > 1 and any(name not in LABEL_NAMES and _is_text(table[name]) for name in labels):
-        notes.append(
-            f"Each value of {' and '.join(labels)} is taken as a separate record of one system. If the labels name "
-            "different systems or different fields, select one system's rows and give each field a column."
-        )
     return Measurements(tuple(coords), tuple(fields), tuple(inputs), kept, notes)
 
 
 def _is_text(column: pd.Series) -> bool:
     return column.dtype.kind not in "fiumM" and pd.to_numeric(column, errors="coerce").count() < column.count() / 2
+
+
+def _widened(table: pd.DataFrame, label: str, kept: list[str]) -> tuple[pd.DataFrame, list[str]]:
+    """A long table, whose column `label` names the field in each row, with a column for each field."""
+    known = (*kept, *TIME_NAMES, *SPACE_NAMES, *LABEL_NAMES)
+    values = [name for name in table if name not in known and not _is_text(table[name])]
+    if len(values) != 1:
+        raise InputError(f"With fields named in {label!r}, one column must hold their values, not {len(values)}.")
+    index = [name for name in table if name not in (label, *values)]
+    if mixed := [name for name in index if name not in known and table[name].nunique() > 1]:
+        raise InputError(f"Give --records {mixed[0]}, or keep one system's rows, as with --where '{mixed[0]}=LABEL'.")
+    table = table.assign(**{values[0]: numbers(table, values)[:, 0], label: table[label].map(str).map(identifier)})
+    wide = table.groupby([*index, label], dropna=False)[values[0]].mean().unstack()
+    return wide.reset_index(), list(wide.columns)
 
 
 def _coordinates(table: pd.DataFrame, names: list[str], fields_known: bool) -> list[str]:

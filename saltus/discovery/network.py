@@ -41,7 +41,7 @@ class Network:
         self._names, self._draws = list(self.nodes), draws[:, order]
         # A coefficient has no meaning without its left side.
         self._left = [self._names.index(name.partition(": ")[0]) for name in self._names]
-        # All the presences come first, so that any of them can bear on a coefficient.
+        # The presences come first, so that any of them can bear on a coefficient.
         required = [[left][: left != own] for own, left in enumerate(self._left)] + [[own] for own in range(len(order))]
         self._model = learn(np.hstack([self._draws != 0, self._draws]), required)
         links = {(p % len(order), n % len(order)) for n, node in enumerate(self._model) for p in node.parents}

@@ -33,7 +33,7 @@ MEASURED = "measured0"  # the prefix for a field's smoothed readings in a condit
 
 
 class Simulation(Result):
-    """Solutions of sampled equations, beside the data. `solutions` has a dimension "draw", without the blown-up ones."""
+    """Solutions of sampled equations, beside the data. `solutions` has a dimension "draw", less the blown-up ones."""
 
     @property
     def solutions(self) -> xr.Dataset:

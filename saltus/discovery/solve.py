@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 GRID = {1: 2001, 2: 201, 3: 51, 4: 17}  # points along each axis of the stored solution, by the number of axes
-DOUBTFUL = 100  # times the tolerance: the error is measured on the coarser mesh, so it overstates
+DOUBTFUL = 100  # times the tolerance: the estimate of the error tends to overstate it
 
 
 class Solution(Result):
@@ -92,7 +92,7 @@ def solve(
     at
         Points at which the summary reports the fields, with a column for each coordinate.
     tolerance
-        The mesh is refined until the solution changes by less than this share.
+        The mesh is refined until the estimated relative error is below this.
     """
     ends, equations, wraps = _ends(domain), listed(equation), listed(periodic)
     if not 1e-12 <= tolerance < 1:
@@ -124,7 +124,7 @@ def solve(
     doubts = []
     if not solved.error <= DOUBTFUL * tolerance:
         doubts.append(
-            f"The two finest solutions differ by {solved.error:.1e} of their size, so this one may be as far out. "
+            f"The solution may be out by {solved.error:.1e} of its size, even on the finest mesh. "
             "That is usual beside a shock or a sharp corner, and after a long chaotic run."
         )
     summary = {
