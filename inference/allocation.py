@@ -29,7 +29,7 @@ def allocate(key: Array, hidden: Hidden, chunks: Chunks) -> Allocation:
     normal = _normal(hidden, columns)
     centre = normal[0] if normal else jnp.zeros((hidden.slots, columns))
 
-    def tally(index: Array, drawn: Allocation) -> Allocation:
+    def tally(index: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
         y, previous = at(chunks.values, index), at(chunks.previous, index)
         kind, regime = _parts(at(states, index), hidden)
         before = jnp.append(jnp.where(index > 0, at(states, index - 1)[-1] % hidden.slots, -1), regime[:-1])
@@ -42,16 +42,11 @@ def allocate(key: Array, hidden: Hidden, chunks: Chunks) -> Allocation:
         terms = jnp.where((inlier[:, None] & ~jnp.isnan(y))[..., None], terms, 0)
         cells = (2 * regime[:, None] + follows) * columns + jnp.arange(columns)
         pairs = jnp.maximum(before, 0) * hidden.slots * markov + regime
-        return drawn._replace(
-            moves=_add(drawn.moves, pairs, counted),
-            occupancy=_add(drawn.occupancy, regime, inlier),
-            outliers=drawn.outliers + jnp.sum(seen & ~inlier),
-            sums=_add(drawn.sums, cells.ravel(), terms.reshape(-1, 6)),
-        )
+        flags = jnp.stack([counted, inlier, seen & ~inlier], 1)
+        return _add(totals[0], pairs, flags), _add(totals[1], cells.ravel(), terms.reshape(-1, 6))
 
-    empty = [jnp.zeros(shape) for shape in (hidden.odds().shape, hidden.slots, ())]
-    sums = jnp.zeros((hidden.slots, 2, columns, 6))
-    return chunks.fold(tally, Allocation(*empty, centre, sums, states))
+    pairs, sums = chunks.fold(tally, (jnp.zeros((*hidden.odds().shape, 3)), jnp.zeros((hidden.slots, 2, columns, 6))))
+    return Allocation(pairs[..., 0], pairs[..., 1].sum(0), pairs[..., 2].sum(), centre, sums, states)
 
 
 def log_readings(hidden: Hidden, chunks: Chunks, drawn: Allocation) -> Array:

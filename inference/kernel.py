@@ -50,7 +50,8 @@ class BirthDeath(MCMCKernel):
         target = self.target(model_args, model_kwargs)
         rng_key, key = jax.random.split(rng_key)
         given, start = init_params or {}, getattr(self.moves, "start", None)
-        return State(*(start(given, target) if start else target.point(target.complete(given, key))), rng_key)
+        point: Point = start(given, target) if start else target.point(target.complete(given, key))
+        return State(*point, rng_key)
 
     def sample(self, state: State, model_args: Any, model_kwargs: Any) -> State:
         rng_key, key = jax.random.split(state.rng_key)

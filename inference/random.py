@@ -41,7 +41,7 @@ SPLITMIX = define_prng_impl(
     seed=lambda seed: _keys(_mix(seed.astype(np.uint64))),
     random_bits=lambda key, width, shape: (_words(key, _positions(shape), 1) >> (64 - width)).astype(f"uint{width}"),
     split=lambda key, shape: _keys(_words(key, _positions(shape), 2)),
-    fold_in=lambda key, data: _keys(_words(key, data, 3)),
+    fold_in=lambda key, data: _keys(_words(key, jnp.asarray(data), 3)),
     name="splitmix64",
     tag="splitmix",
 )

@@ -81,7 +81,8 @@ class Hidden(dist.Distribution):
         *,
         outliers: tuple[ArrayLike, dist.Distribution] | None = None,
     ) -> None:
-        self._reading, self.weight, self.count, self.outliers = reading, jnp.asarray(weight), count, outliers
+        self._reading, self.weight, self.count = reading, jnp.asarray(weight), count
+        self.outliers = None if outliers is None else (jnp.asarray(outliers[0]), outliers[1])
         self.slots = len(self.weight)
         self.alive = jnp.arange(self.slots) < count
         super().__init__(shape[:1], shape[1:], validate_args=False)
@@ -154,7 +155,7 @@ class Hidden(dist.Distribution):
             0, self.count, add_regime, (jnp.zeros((self.slots, len(befores), len(y))), log_outlier)
         )
         # The floor keeps the filter finite where only an unreachable regime explains a row.
-        floor = jnp.finfo(top.dtype).tiny ** 0.5
+        floor = max(1e-50, float(jnp.finfo(top.dtype).tiny) ** 0.5)
         scaled = lax.fori_loop(0, self.count, lambda k, logs: put(logs, jnp.exp(at(logs, k) - top) + floor, k), logs)
         return scaled, jnp.exp(log_outlier - top), top
 

@@ -11,6 +11,10 @@ from jax.typing import ArrayLike
 
 from saltus.models.hidden import CARRIED, FRESH, OUTLIER, Chunks, Hidden, at, put
 
+# A long series is limited by the speed of memory, so the filter's history is in single precision. Lifted by this
+# factor, it holds chances down to 1e-70.
+LIFT = 1e32
+
 
 class Switching(Hidden):
     """A series whose regime starts anywhere alike, and then follows a Markov chain. See `Hidden` for the rest.
@@ -58,17 +62,17 @@ class Switching(Hidden):
             densities, outlier, log_scale = self.densities(chunks, index)
             densities, first = densities.T, index * chunks.size
 
-            def step(row: Array, carry: tuple[Array, Array, Array, Array | None]) -> tuple[Array, ...]:
+            def step(row: Array, carry: tuple[Array, Array, Array, Array | None]) -> tuple[Any, ...]:
                 clean, stray, totals, history = carry
                 chance = clean + stray
                 # Written out, these sums compile to code twice as fast as a matrix product and a reduction.
-                total = sum(chance[slot] for slot in range(self.slots))
+                total: Any = sum(chance[slot] for slot in range(self.slots))
                 entering = sum(chance[slot] * move[slot] for slot in range(self.slots))
                 fresh = jnp.where(first + row == 0, stray, entering + stray * stay) * (1 / total)
                 carried, density = clean * stay * (1 / total), at(densities, row)
                 kinds = [carried * density[0], fresh * density[-1], (carried + fresh) * at(outlier, row)]
-                if keep:
-                    history = put(history, jnp.stack(kinds), first + row)
+                if history is not None:
+                    history = put(history, (jnp.stack(kinds) * LIFT).astype(history.dtype), first + row)
                 return kinds[CARRIED] + kinds[FRESH], kinds[OUTLIER], put(totals, total, row), history
 
             # A row's total is found as the next row is filtered, which lets the processor overlap the two.
@@ -80,7 +84,7 @@ class Switching(Hidden):
             return jnp.stack([clean, stray]) / total, put(logs, by_row, index) if keep else logs + by_row.sum(), history
 
         shape = chunks.values.shape[:2]
-        history = jnp.zeros((shape[0] * shape[1], 3, self.slots)) if keep else None
+        history = jnp.zeros((shape[0] * shape[1], 3, self.slots), jnp.float32) if keep else None
         start = jnp.stack([jnp.zeros(self.slots), self.alive / self.count])
         return chunks.fold(advance, (start, jnp.zeros(shape if keep else ()), history))[1:]
 
@@ -92,30 +96,30 @@ class Switching(Hidden):
         uniform = 1 - jax.random.uniform(key, (len(history),))
         states = jnp.arange(3 * self.slots, dtype=jnp.int32)
 
-        def choose(weights: Array, share: Array) -> Array:
-            ends = jnp.where(states <= states[:, None], weights.ravel(), 0).sum(1)
-            return jnp.sum(ends[:-1] < share * ends[-1], dtype=jnp.int32)
+        def weight(row: Array, state: Array) -> Array:
+            return at(history.ravel(), row * len(states) + state).astype(float)
 
-        def step(back: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            (later, path), row = carry, chunks.length - 2 - back
-            now, share = at(history, row), at(uniform, row)
+        def carry_on(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            """Most rows follow a clean one in their regime, and then only its kind is in doubt."""
+            row, regime, path = carry
+            carried, fresh = weight(row, regime), weight(row, regime + self.slots)
+            state = jnp.where(at(uniform, row) * (carried + fresh) <= carried, regime, regime + self.slots)
+            return row - 1, state, put(path, state, row)
 
-            def before_carried() -> Array:
-                carried, fresh = at(now[CARRIED], later), at(now[FRESH], later)
-                return jnp.where(share * (carried + fresh) <= carried, later, later + self.slots)
+        def stretch(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            row, later, path = carry
+            kind, regime = jnp.divmod(later, self.slots)
+            # Noise begins afresh within a regime only after an outlier.
+            barred = (kind == FRESH) & (states % self.slots == regime) & (states < OUTLIER * self.slots)
+            onward = jnp.where(barred, 0, jnp.tile(at(into, regime), 3))
+            ends = at(history, row).ravel() * jnp.where(row == chunks.length - 1, 1, onward)
+            ends = jnp.where(states <= states[:, None], ends, 0).sum(1)
+            state = jnp.sum(ends[:-1] < at(uniform, row) * ends[-1], dtype=jnp.int32)
+            carry = (row - 1, state, put(path, state, row))
+            return lax.while_loop(lambda carry: (carry[0] >= 0) & (carry[1] < self.slots), carry_on, carry)
 
-            def before_other() -> Array:
-                kind, regime = jnp.divmod(later, self.slots)
-                # Noise begins afresh within a regime only after an outlier.
-                barred = (kind == FRESH) & (states % self.slots == regime) & (states < OUTLIER * self.slots)
-                return choose(jnp.where(barred, 0, (now * at(into, regime)).ravel()), share)
-
-            state = lax.cond(later < self.slots, before_carried, before_other)
-            return state, put(path, state, row)
-
-        last = choose(at(history, chunks.length - 1), at(uniform, chunks.length - 1))
-        path = lax.fori_loop(0, chunks.length - 1, step, (last, jnp.full(len(history), last)))[1]
-        return path.reshape(chunks.values.shape[:2])
+        start = (chunks.length - 1, states[0], jnp.zeros(len(history), jnp.int32))
+        return lax.while_loop(lambda carry: carry[0] >= 0, stretch, start)[2].reshape(chunks.values.shape[:2])
 
     def smooth(self, y: Array) -> tuple[Array, Array]:
         """Rows past the last reading repeat its chances."""
@@ -123,9 +127,13 @@ class Switching(Hidden):
         log_probs, history = self._filter(chunks, keep=True)
         tiny = jnp.finfo(move.dtype).tiny
 
+        def filtered(row: Array) -> Array:
+            chance = at(history, row).astype(move.dtype)
+            return chance / chance.sum()
+
         def step(back: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             (later, chances), row = carry, chunks.length - 2 - back
-            now = at(history, row) / at(history, row).sum()
+            now = filtered(row)
             clean, entering = now[CARRIED] + now[FRESH], now.sum(0) @ move
             # Each later state's chance, over the total chance of reaching it.
             carried = later[CARRIED] / (clean + tiny)
@@ -135,6 +143,6 @@ class Switching(Hidden):
             now *= onward + jnp.stack([carried, carried, stay * fresh])
             return now, put(chances, now.sum(0), row)
 
-        last = at(history, chunks.length - 1) / at(history, chunks.length - 1).sum()
+        last = filtered(chunks.length - 1)
         chances = lax.fori_loop(0, chunks.length - 1, step, (last, jnp.tile(last.sum(0), (len(history), 1))))[1]
         return chances[: len(y)], log_probs.ravel()[: len(y)]

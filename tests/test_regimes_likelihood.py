@@ -71,7 +71,7 @@ def test_sums_over_paths_with_columns_gaps_outliers_and_memory(markov, monkeypat
     assert total == pytest.approx(np.log(weights.sum()), abs=1e-9)
     assert by_row.sum() == pytest.approx(total, abs=1e-9)
     weights /= weights.sum()
-    np.testing.assert_allclose(chances[:ROWS], np.tensordot(weights, every[..., None] == np.arange(4), 1), atol=1e-9)
+    np.testing.assert_allclose(chances[:ROWS], np.tensordot(weights, every[..., None] == np.arange(4), 1), atol=1e-6)
     kinds, paths = np.divmod(paths[:, :ROWS], len(LEVEL))
     for drawn, exact in [(paths == 1, every == 1), (np.diff(paths) == 0, np.diff(every) == 0), (kinds == 2, strays)]:
         assert stats.binom.sf(drawn.sum(0) - 1, len(drawn), np.minimum(weights @ exact, 1)).min() > 1e-4

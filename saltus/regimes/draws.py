@@ -62,7 +62,7 @@ class Draws:
         )
         share = share + 0.5
         sd = np.where(np.isfinite(sd).all(), sd, level[draws, slots].std() or 1.0)
-        pool = np.s_[len(slots) // 2, None]
+        pool = slice(len(slots) // 2, len(slots) // 2 + 1)
         for _ in range(8):
             mean, variance, weight = level[draws, slots], sd[draws, slots] ** 2, share[draws, slots]
             centre = np.average(mean[pool], 0, np.broadcast_to(weight, mean.shape)[pool])
@@ -71,7 +71,10 @@ class Draws:
                 :, None
             ]
             costs = (misfit.sum(3) / 2 - np.log(weight[pool].mean(0))) * weight.mT
-            slots, pool = np.stack([row[linear_sum_assignment(cost)[1]] for row, cost in zip(slots, costs)]), np.s_[:]
+            slots, pool = (
+                np.stack([row[linear_sum_assignment(cost)[1]] for row, cost in zip(slots, costs)]),
+                slice(None),
+            )
         return slots[:, np.argsort(level[draws, slots][..., 0].mean(0))].reshape(*self.chosen[1].shape, self.k)
 
     def regimes(self, name: str) -> np.ndarray:
