@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import ndimage, sparse
 from scipy.linalg import lapack
 
 from saltus.equations.sheet import even_edges
@@ -86,6 +86,11 @@ class Windows:
         return np.ascontiguousarray(
             along_axes([line.weights[order].T for line, order in zip(self.lines, outer)], block)
         )
+
+    def widened(self, columns: np.ndarray, width: float) -> np.ndarray:
+        """`columns` of integrals, for windows that are blended with their neighbours over `width` cells."""
+        block = columns.reshape(*np.take(self.shape, self.turn), -1)
+        return ndimage.gaussian_filter(block, [width] * len(self.shape) + [0], mode="constant").reshape(columns.shape)
 
     def covariance(self, products: Mapping[tuple[Orders, Orders], Any]) -> Band:
         """The factor of the sum over (a, b) of W_a diag(products) W_b', plus its transpose."""

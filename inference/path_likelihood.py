@@ -77,9 +77,9 @@ class PathLikelihood:
     def size(self, slot: Slot, values: Values) -> float:
         return float(np.sqrt(np.mean(np.square(self.smooth.term(slot[1], values)))))
 
-    def start(self, lefts: tuple[Term, ...], values: Values) -> Fit:
+    def starts(self, lefts: tuple[Term, ...], values: Values) -> list[Fit]:
         self.calibrations.setdefault(lefts, Calibration(self.paths.time_scale, self.paths.spread))
-        return self._fit(lefts, {}, values, self._point(lefts, {}, values, self.paths.smoothed))
+        return [self._fit(lefts, {}, values, self._point(lefts, {}, values, self.paths.smoothed))]
 
     def linearise(self, near: Fit, coefficients: dict[Slot, float], values: Values) -> Fit:
         return self._fit(near.lefts, coefficients, values, self._settle(near.lefts, coefficients, values, near.state))

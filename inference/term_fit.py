@@ -78,8 +78,8 @@ class Likelihood(Protocol):
     def unexplained(self, fit: Fit) -> list[float]:
         """For each equation, the root mean square of its residual beyond the noise, over that of its left side."""
 
-    def start(self, lefts: tuple[Term, ...], values: Values) -> Fit:
-        """A plain regression of the left sides, with nothing on the right yet. Its chi-square has no scale."""
+    def starts(self, lefts: tuple[Term, ...], values: Values) -> list[Fit]:
+        """Plain regressions of the left sides, with nothing on the right yet. Their chi-squares have no scale."""
 
     def linearise(self, near: Fit, coefficients: dict[Slot, float], values: Values) -> Fit:
         """Other equations with the same left sides. Raises `LinAlgError` where they cannot be evaluated."""

@@ -69,16 +69,16 @@ class Explorer:
 
     def open(self, lefts: Lefts) -> None:
         """Begin on new left sides, from the best equations of a plain regression."""
-        start, count = self.likelihood.start(lefts, self.values), len(lefts)
-        pool = Pool(self.likelihood, start, self.prices, Noise(OPENING_ROWS * count, 1e-300, 1e300))
-        pool.mimics = False
-        pool.extend(self.seeds)
-        evolve(pool, self.rng, generations=1)
-        self._refit(start, {})
-        for own in sorted(filter(None, pareto_front(pool.scores)), key=pool.score)[: self.likelihood.rivals + 2]:
-            self._refit(start, pool.coefficients(own))
-            if self.pools and self.fits(self.best):
-                break
+        for start in self.likelihood.starts(lefts, self.values):
+            pool = Pool(self.likelihood, start, self.prices, Noise(OPENING_ROWS * len(lefts), 1e-300, 1e300))
+            pool.mimics = False
+            pool.extend(self.seeds)
+            evolve(pool, self.rng, generations=1)
+            self._refit(start, {})
+            for own in sorted(filter(None, pareto_front(pool.scores)), key=pool.score)[: self.likelihood.rivals + 1]:
+                self._refit(start, pool.coefficients(own))
+                if any(self.fits(self.pools[key]) for key in self.ranked(lefts)[:1]):
+                    return
 
     def climb(self, lefts: Lefts, *, mimics: bool = False) -> None:
         """Search about the best fits with these left sides, until none of them is left unsearched.

@@ -18,7 +18,7 @@ from saltus.models.equation_terms import SLOTS, Evidence, Noise, deviance, infla
 CANDIDATES = 48  # terms that the sampler chooses among
 POPULATION = 8
 RIDGE = 1e-4  # on the shares, only to keep collinear terms solvable
-_SHARES = np.sinh(np.linspace(-12, 12, 20 * SLOTS))
+_SHARES = 1e-3 * np.sinh(np.linspace(-19, 19, 760))  # where the prior on a share is read
 _MIMICS = [TRAITS.index("implicit"), TRAITS.index("time")]
 Members = tuple[int, ...]
 
@@ -52,13 +52,18 @@ def _read_prior(model: Callable[..., None]) -> tuple[jax.Array, ...]:
         {},
         {},
     )
-    traces = [target.trace({"form": form, "term": jnp.arange(SLOTS)}, jax.random.key(0)) for form in range(kinds)]
-    return (
-        traces[0]["count"]["fn"].log_prob(jnp.arange(SLOTS + 1)),
-        traces[0]["simplicity"]["fn"].log_factor[:kinds],
-        jnp.array([trace["left_simplicity"]["fn"].log_factor for trace in traces]),
-        traces[0]["share"]["fn"].log_prob(_SHARES[:, None])[:, 0],
-    )
+
+    def read(form: jax.Array) -> tuple[jax.Array, ...]:
+        sites = target.trace({"form": form, "count": 0, "term": jnp.arange(SLOTS), "share": jnp.ones(SLOTS)})
+        return (
+            sites["count"]["fn"].log_prob(jnp.arange(SLOTS + 1)),
+            sites["simplicity"]["fn"].log_factor[:kinds],
+            sites["left_simplicity"]["fn"].log_factor,
+            sites["share"]["fn"].log_prob(_SHARES[:, None])[:, 0],
+        )
+
+    count, traits, left_traits, shares = jax.vmap(read)(jnp.arange(kinds))
+    return count[0], traits[0], left_traits, shares[0]
 
 
 class Pool:
@@ -192,10 +197,19 @@ class Pool:
                 self.score(members)
         return members
 
+    def shrink(self) -> Members:
+        """Backward elimination from the simplest terms, which finds those that help only together."""
+        members = best = tuple(sorted(np.argsort(self.costs, kind="stable")[:SLOTS].tolist()))
+        while members:
+            shares, covariance, _ = self.regress(members)
+            members = self.step(members, int(np.argmin(shares**2 / covariance.diagonal())), len(self.slots))
+            best = min(best, members, key=self.score)
+        return best
+
 
 def evolve(pool: Pool, rng: np.random.Generator, generations: int) -> None:
     """Breed sets of terms. Every set that is tried is left in `pool.scores`, and every new term in the pool."""
-    population = {pool.improve(start) for start in (pool.own, pool.grow(pool.own, 3), pool.grow((), 4))}
+    population = {pool.improve(start) for start in (pool.own, pool.grow(pool.own, 3), pool.grow((), 4), pool.shrink())}
     for _ in range(generations):
         parents = sorted(population | set(pareto_front(pool.scores)), key=pool.score)[:POPULATION]
         children = []

@@ -24,6 +24,7 @@ from saltus.models.equation_terms import Noise
 
 MOST_CELLS = 700  # over all axes and records
 POINTS_PER_CELL = 3
+OPENING_WIDTHS = (1.0, 0.0, 2.5)  # in cells: wide windows keep noise out of high derivatives, narrow ones keep detail
 Channel = tuple[str, ...]
 """An independent part of the noise: that of one field, or the product of two."""
 Gains = dict[Channel, dict[Orders, Any]]
@@ -182,14 +183,18 @@ class WindowLikelihood:
     def size(self, slot: Slot, values: Values) -> float:
         return float(np.sqrt(sum(np.sum(record.column(slot[1], values) ** 2) for record in self.records) / self.rows))
 
-    def start(self, lefts: tuple[Term, ...], values: Values) -> Fit:
+    def starts(self, lefts: tuple[Term, ...], values: Values) -> list[Fit]:
+        return [self._plain(lefts, values, width) for width in OPENING_WIDTHS]
+
+    def _plain(self, lefts: tuple[Term, ...], values: Values, width: float) -> Fit:
         def columns(slots: Sequence[Slot], values: Values) -> np.ndarray:
-            return np.array([np.concatenate([own.column(term, values) for own in self.records]) for _, term in slots]).T
+            blocks = [np.array([own.column(term, values) for _, term in slots]).T for own in self.records]
+            return np.concatenate([own.windows.widened(block, width) for own, block in zip(self.records, blocks)])
 
         return Fit(lefts, {}, values, columns([(0, lefts[0])], values)[:, 0], columns)
 
     def unexplained(self, fit: Fit) -> list[float]:
-        left = self.start(fit.lefts, fit.values)
+        left = self._plain(fit.lefts, fit.values, 0.0)
         residual = left.residual - replace(left, coefficients=fit.coefficients).own @ list(fit.coefficients.values())
         beyond = max(1 - noise_limit(self.rows) / (fit.chi_square + 1e-300), 0.0)
         return [float(np.sqrt(beyond * (residual @ residual) / (left.chi_square + 1e-300)))]

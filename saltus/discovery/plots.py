@@ -86,7 +86,7 @@ def plot_network(network: "Network") -> Figure:
         axes.scatter(x, y, 40 + 260 * network.nodes[name], colour, marker="o" if ": " in name else "s")
         label = f"{name}  ({network.nodes[name]:.2f})"
         axes.text(1.1 * x, 1.12 * y, label, ha="left" if x > 0 else "right", va="center", parse_math=False)
-    axes.set_title(
+    figure.suptitle(
         "Terms (circles) and left sides (squares), with their probabilities.\nEach colour is a stable group."
     )
     axes.set_axis_off()
