@@ -1,6 +1,7 @@
 """Least squares with a sparse matrix whose rows are short once its columns are sorted along one axis."""
 
 from collections.abc import Sequence
+from itertools import islice, pairwise
 
 import numpy as np
 from scipy import sparse
@@ -30,30 +31,31 @@ class Normal:
     products. SciPy's sparse product and LAPACK's banded solver are each about ten times slower at these sizes.
     """
 
-    def __init__(self, matrix: sparse.csr_array, ridge: np.ndarray, order: np.ndarray) -> None:
+    def __init__(
+        self, matrix: sparse.csr_array, ridge: np.ndarray, order: np.ndarray, groups: Sequence[int] = ()
+    ) -> None:
+        """`groups` are the numbers of leading rows that touch only some of the columns, such as one field's readings."""
         self.order, size = order, len(order)
         columns, starts = np.argsort(order).astype(np.int32)[matrix.indices], matrix.indptr[:-1]
         first, last = np.minimum.reduceat(columns, starts), np.maximum.reduceat(columns, starts) + 1
-        by_first = np.argsort(first, kind="stable")
-        matrix = sparse.csr_array((matrix.data, columns, matrix.indptr), shape=matrix.shape)[by_first]
-        first, reach = first[by_first], np.maximum.accumulate(last[by_first])
-        step = max(32, int(np.max(reach - first)) // 3)
+        matrix = sparse.csr_array((matrix.data, columns, matrix.indptr), shape=matrix.shape)
+        step = int(np.clip(np.max(last - first) // 3, 32, 400))
+        group = np.searchsorted(np.cumsum(groups), np.arange(len(first)), "right")
+        slot = first // step * (len(groups) + 1) + group
+        by_slot = np.argsort(slot, kind="stable")
+        ends = np.searchsorted(slot[by_slot], np.arange((size // step + 1) * (len(groups) + 1) + 1))
+        slabs = (by_slot[top:bottom] for top, bottom in pairwise(ends))
 
         self.panels: list[tuple[slice, slice, np.ndarray, np.ndarray]] = []
         carried = np.zeros((0, 0))
         for start in range(0, size, step):
-            count = min(step, size - start)
-            top, bottom = np.searchsorted(first, [start, start + count])
-            width = max(count, len(carried), reach[bottom - 1] - start if bottom else 0)
+            count, arriving = min(step, size - start), [rows for rows in islice(slabs, len(groups) + 1) if len(rows)]
+            width = max([count, len(carried), *(last[rows].max() - start for rows in arriving)])
             front = np.zeros((width, width), order="F")
             front[: len(carried), : len(carried)] = carried
             front[np.arange(count), np.arange(count)] += ridge[order[start : start + count]]
-            if bottom > top:
-                marks = matrix.indptr[top : bottom + 1]
-                entries = slice(marks[0], marks[-1])
-                slab = (matrix.data[entries], matrix.indices[entries] - start, marks - marks[0])
-                dense = sparse.csr_array(slab, shape=(bottom - top, width)).toarray()
-                front = blas.dsyrk(1.0, dense.T, 1.0, front, lower=True, overwrite_c=True)
+            for rows in arriving:
+                front = _added(front, matrix[rows], start)
             pivot, failed = lapack.dpotrf(front[:count, :count], lower=True)
             if failed or not np.isfinite(pivot[-1, -1]):
                 raise np.linalg.LinAlgError("The normal equations are singular.")
@@ -83,3 +85,16 @@ class Normal:
         result = np.empty_like(work)
         result[self.order] = work
         return result.reshape(white.shape)
+
+
+def _added(front: np.ndarray, slab: sparse.csr_array, start: int) -> np.ndarray:
+    """Add slab' slab to the lower triangle of a front whose first column is `start`."""
+    columns, used = slab.indices - start, np.zeros(len(front), bool)
+    used[columns] = True
+    if used.mean() > 0.6:
+        dense = sparse.csr_array((slab.data, columns, slab.indptr), shape=(slab.shape[0], len(front))).toarray()
+        return blas.dsyrk(1.0, dense.T, 1.0, front, lower=True, overwrite_c=True)
+    columns = (np.cumsum(used, dtype=np.int32) - 1)[columns]
+    dense = sparse.csr_array((slab.data, columns, slab.indptr), shape=(slab.shape[0], used.sum())).toarray()
+    front.T[np.ix_(used, used)] += blas.dsyrk(1.0, dense.T, lower=True).T
+    return front

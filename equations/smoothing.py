@@ -25,9 +25,13 @@ class Smooth:
     noise: float
     score: float
 
+    @property
+    def cells(self) -> tuple[int, ...]:
+        return tuple(len(basis.axis.edges) - 1 for basis in self.spline.bases)
 
-def smooth(axes: Sequence[Axis], points: np.ndarray, values: np.ndarray) -> Smooth:
-    """Smooth `values` at `points`, of shape (n, axes) in unit coordinates."""
+
+def smooth(axes: Sequence[Axis], points: np.ndarray, values: np.ndarray, cells: tuple[int, ...] = ()) -> Smooth:
+    """Smooth `values` at `points`, of shape (n, axes) in unit coordinates, with at least `cells` if they fit."""
 
     @functools.cache
     def fit(cells: tuple[int, ...]) -> Smooth:
@@ -41,7 +45,8 @@ def smooth(axes: Sequence[Axis], points: np.ndarray, values: np.ndarray) -> Smoo
         return tuple(math.ceil(n * GROWTH**steps) if axis in along else n for axis, n in enumerate(cells))
 
     distinct, every = [len(np.unique(column)) for column in points.T], range(len(axes))
-    cells = tuple(axis.degree + 1 if axis.periodic else 2 for axis in axes)
+    if not (cells and allowed(cells)):
+        cells = tuple(axis.degree + 1 if axis.periodic else 2 for axis in axes)
     while fit(cells).noise > 1e-6 * values.std():
         # A wave shows only once it is resolved, and along every axis, so longer strides follow the short ones.
         rounds = [[grown(cells, [axis]) for axis in every], [grown(cells, every)]]

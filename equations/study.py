@@ -101,7 +101,9 @@ class Study:
     @functools.cached_property
     def smoothed(self) -> dict[str, Smooth]:
         """Each measured field, smoothed with no help from the equation."""
-        return {name: self._smooth(readings) for name, readings in self.readings.items()}
+        first, *others = self.readings
+        smoothed = {first: self._smooth(self.readings[first])}
+        return smoothed | {name: self._smooth(self.readings[name], smoothed[first].cells) for name in others}
 
     @functools.cached_property
     def scales(self) -> dict[str, Scale]:
@@ -164,9 +166,9 @@ class Study:
             evaluate(expression.xreplace(dict.fromkeys(hidden, sympy.S.Zero)), value), len(self._inner)
         )
 
-    def _smooth(self, readings: Readings) -> Smooth:
+    def _smooth(self, readings: Readings, cells: tuple[int, ...] = ()) -> Smooth:
         some = np.random.default_rng(0).permutation(len(readings.values))[:MOST_SMOOTHED]
-        return smooth(self.axes, readings.points[some], readings.values[some])
+        return smooth(self.axes, readings.points[some], readings.values[some], cells)
 
     def _interpolated(self, readings: Readings) -> Signal | Spline:
         size = np.ptp(readings.values)
@@ -192,7 +194,8 @@ def _axis(problem: Problem, axis: int, column: np.ndarray, period: tuple[float, 
         return Axis(float(min(ends)), float(max(ends)), degree=degree)
     if not (np.isfinite(period).all() and period[0] < period[1]):
         raise InputError(f"The period of {name} must run from a lower number to a higher one, not {period}.")
-    return Axis(float(period[0]), float(period[1]), True, degree)
+    # A ring has no ends to spend weights on, so beside a third coordinate a high degree is the cheaper way.
+    return Axis(float(period[0]), float(period[1]), True, degree if len(problem.coords) < 3 else max(degree, 7))
 
 
 def _power(problem: Problem, name: str) -> int:

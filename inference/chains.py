@@ -15,24 +15,18 @@ from saltus.inference.lean import lean_jit
 from saltus.inference.random import SPLITMIX
 
 
-def _chain(
-    model: Callable[..., None], moves: Moves, draws: int, lean: bool, args: Any, start: Any, seed: Any, thin: Any
-) -> Any:
+def _chain(model: Callable[..., None], moves: Moves, draws: int, args: Any, start: Any, seed: Any, thin: Any) -> Any:
     kernel = BirthDeath(model, moves)
 
     def draw(state: State, _: None) -> tuple[State, dict[str, Array]]:
         state = jax.lax.fori_loop(0, thin, lambda _, state: kernel.sample(state, args, {}), state)
         return state, {**state.z, "log_density": state.log_density}
 
-    key = jax.random.key(seed, impl=SPLITMIX if lean else None)
+    key = jax.random.key(seed, impl=SPLITMIX)
     return jax.lax.scan(draw, kernel.init(key, 0, start, args, {}), length=draws)[1]
 
 
-_PROGRAMS: dict[int | None, Callable[..., Any]] = {
-    None: jax.jit(_chain, static_argnums=range(4)),
-    0: lean_jit(_chain, static=4, effort=0),
-    1: lean_jit(_chain, static=4, effort=1),
-}
+_PROGRAMS = [lean_jit(_chain, static=3, effort=effort) for effort in (0, 1)]
 
 
 def run_chains(
@@ -43,16 +37,15 @@ def run_chains(
     *,
     draws: int,
     thin: int,
-    effort: int | None = None,
+    effort: int = 1,
 ) -> dict[str, np.ndarray]:
     """One chain from each start, side by side, with `thin` sweeps to a draw and no warm-up.
 
     Returns every latent site and "log_density", each of shape (chain, draw, ...). To go on, pass
     `last_values(draws)` as the starts; a change of `thin` or of the values in `args` compiles nothing.
-
-    An `effort` of 0 or 1 suits sweeps of many small steps. It uses `lean_jit` and the SplitMix generator.
+    `effort` is as in `lean_jit`.
     """
-    chain = functools.partial(_PROGRAMS[effort], kernel.model, kernel.moves, draws, effort is not None, args)
+    chain = functools.partial(_PROGRAMS[effort], kernel.model, kernel.moves, draws, args)
 
     def run(start: Mapping[str, Any], seed: int) -> dict[str, np.ndarray]:
         with jax.enable_x64(True):

@@ -1,6 +1,7 @@
 """The exact fit of given coefficients to the readings, with the fields eliminated by least squares."""
 
 import functools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -19,6 +20,9 @@ from saltus.inference.profile import Profile
 # Both are relative to what the readings say about one spline weight. Their ratio is as much as float64 can factorise.
 RIGID = 1e9  # the weight of an equation that holds exactly
 RIDGE = 1e-5  # the pull of a weight to where it started, which settles those that nothing else determines
+# The weight of a condition. A rigid one would force on a wave the fine modes that its mesh cannot carry.
+FIRM = 1e4
+STALE = 0.02  # of a field's spread: how far it may move before a nonlinear equation is linearised afresh
 PROBES = 24  # random vectors for the degrees of freedom that the fields use up
 LEVEL_SPREAD = 30.0  # of an effect within one descent: it only keeps an undetermined one finite
 
@@ -80,7 +84,11 @@ class Fit:
             others = squares[:, measured] @ (1 / precision[measured])
             precision[form.slices[name]] = own.sum() / (others[own > 0].sum() or own.sum())
         norms = squares @ (1 / precision)
-        equations = np.sqrt(stiffness / (norms + 1e-16 * np.median(norms)))
+        rows = [math.prod(probe.size for probe in probes) for _, probes in form.blocks]
+        wanted = np.where(
+            np.arange(len(norms)) < sum(rows[: len(study.problem.equations)]), stiffness, min(stiffness, FIRM)
+        )
+        equations = np.sqrt(wanted / (norms + 1e-16 * np.median(norms)))
         return cls(
             study, profiles, form, weights, Weighting(trust, equations, np.sqrt(RIDGE * precision), weights)
         ).settled()
@@ -119,7 +127,8 @@ class Fit:
         """The derivative of the readings' and equations' residuals by the weights, and its normal equations."""
         matrix = sparse.vstack([self.design, self.form.jacobian(self.weights, self.known)], format="csr")
         matrix.data *= np.repeat(np.r_[self.weighting.readings, self.weighting.equations], np.diff(matrix.indptr))
-        return matrix, Normal(matrix, self.weighting.ridge**2, sweep_order(list(self.form.bases.values())))
+        groups = [len(each.values) for each in self.study.readings.values()] if len(self.form.bases) > 1 else []
+        return matrix, Normal(matrix, self.weighting.ridge**2, sweep_order(list(self.form.bases.values())), groups)
 
     @functools.cached_property
     def freedom(self) -> np.ndarray:
@@ -139,16 +148,22 @@ class Fit:
 
     def settled(self) -> "Fit":
         """The best fields for these coefficients, by Gauss-Newton steps."""
-        fit, linear = self, _linear(self.study)
-        for _ in range(12):
+        fit, factored, linear = self, self, _linear(self.study)
+        for _ in range(24):
             shift, left = fit.respond(fit.residual[:, None])
             expected, before, fit = float(np.sum(left**2)), fit, replace(fit, weights=fit.weights + shift[:, 0])
-            # A step this short leaves the factor good for the derivatives that follow.
-            close = abs(fit.cost - expected) < 0.02 + 1e-5 * expected and before.cost - expected < 1 + 1e-3 * expected
-            if linear or close:
-                fit.__dict__["system"] = before.system
-            if close or not np.isfinite(fit.cost):
+            if not np.isfinite(fit.cost):
                 break
+            # While the fields stay near where the factor was made, it serves for more steps and for the derivatives.
+            drift = by_field(self.study, self.design @ (fit.weights - factored.weights))
+            near = all(own.std() < STALE * each.values.std() for own, each in zip(drift, self.study.readings.values()))
+            gap = abs(fit.cost - expected)
+            if linear or (near and (before is factored or gap < 0.3 * abs(before.cost - expected) + 0.02)):
+                fit.__dict__["system"] = before.system
+                if gap < 0.02 + 1e-5 * expected or (linear and before is not factored):
+                    break
+            else:
+                factored = fit
         return fit
 
     @property

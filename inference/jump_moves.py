@@ -86,9 +86,10 @@ class JumpMoves:
         # A plain random walk reaches the sites that a user added, and priors that are nothing like a Gaussian.
         flat, unravel = ravel_pytree({site: old[site] for site in guide.walk})
         step = ravel_pytree(dict(guide.walk))[0] * white[0] * 10 ** (-4 * dice[2] ** 2)
-        walked = {**old, **unravel(flat + step * (jnp.arange(len(flat)) == _pick(dice[1], len(flat))))}
+        walked = {site: old[site] for site in old if site.endswith(".drift")}
+        walked |= unravel(flat + step * (jnp.arange(len(flat)) == _pick(dice[1], len(flat))))
 
-        proposed = target.point(jax.tree.map(lambda a, b: jnp.where(kind == WALK, a, b), walked, redrawn))
+        proposed = target.point(redrawn | {site: jnp.where(kind == WALK, walked[site], redrawn[site]) for site in walked})
         return metropolis(keys[2], point, proposed, jnp.where(kind == WALK, 0.0, log_ratio + ratio))
 
 
@@ -211,7 +212,7 @@ def _redraw(old: Values, new: Values, white: Array, evidence: Evidence) -> tuple
             for name, unknown in unknowns.items()
         ]
         precision = evidence.precision({name: z[f"{name}.noise"] for name in evidence.fields})
-        factor = jnp.linalg.cholesky(precision * design @ design.T + jnp.diag(spread**-2), symmetrize_input=False)
+        factor = jnp.linalg.cholesky(precision * jnp.sum(design * design[:, None], axis=-1) + jnp.diag(spread**-2), symmetrize_input=False)
         pull = precision * design @ evidence.target + centre / spread**2
         return jnp.concatenate(live), factor, solve_triangular(factor, pull, lower=True)
 
@@ -225,7 +226,7 @@ def _redraw(old: Values, new: Values, white: Array, evidence: Evidence) -> tuple
             slopes += [unknown.scale * jnp.where(unknown.power > 0, 1.0, effect**-2), jnp.ones_like(curve.drift)]
         return jnp.concatenate(values), jnp.log(jnp.abs(jnp.concatenate(slopes)))
 
-    live, factor, mean = jax.vmap(gaussian)(jax.tree.map(lambda *pair: jnp.stack(pair), old, new))
+    live, factor, mean = map(jnp.stack, zip(gaussian(old), gaussian(new)))
     drawn, new = solve_triangular(factor[1], mean[1] + white, lower=True, trans=1), dict(new)
     for name, unknown in unknowns.items():
         level, drift, drawn = jnp.split(drawn, (LEVELS, LEVELS + DRIFT_TERMS) if unknown.coords else (1, 1))

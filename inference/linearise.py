@@ -16,7 +16,7 @@ from saltus.inference.profile import Profile
 from saltus.models.evidence import DRIFT_TERMS, Evidence, Field, Unknown
 
 SLABS = 160  # along an unknown's axis, unless the mesh has more cells
-RANK, NODES = 128, 512  # arrays are padded to these or their doubles, so that most fits share one compilation
+RANK, NODES = 64, 512  # arrays are padded to these or their doubles, so that most fits share one compilation
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def linearise(fit: Fit, errors: Mapping[str, np.ndarray] | None = None) -> Linea
     lefts = lefts + fit.directions[1][:, shapes] @ follow if shapes.size else lefts
     gram = lefts.T @ lefts + follow.T @ stiffness[np.ix_(shapes, shapes)] @ follow
 
-    size = RANK * (1 + (sum(map(len, nodes.values())) > 2 * SLABS))
+    size = RANK * 2 ** math.ceil(math.log2(max(sum(map(len, nodes.values())) / (2 * SLABS), 3 * len(own) / RANK, 1)))
     basis = _basis(gram, len(own), min(size, len(fit.errors) // 4))
     columns, misfit = gram @ basis, (fit.residual @ lefts + pull[shapes] @ follow) @ basis
     rest = fit.residual - lefts @ (basis @ misfit)

@@ -11,7 +11,7 @@ from saltus.inference.fit import RIGID, Fit, Profiles, by_field
 from saltus.inference.residuals import inflation, spikes
 
 GROWTH = 1.4  # with quintic splines, each step cuts the error of the estimates by a factor of ten or more
-MOST_WORK = 4e10  # operations in one factorisation: a few seconds
+MOST_WORK = 1e11  # operations in one factorisation: a few seconds
 NEGLIGIBLE = 0.2  # sds by which the next mesh moves an estimate
 CLEAN = 1e-5  # noise, against a field's spread, at which readings count as exact
 
@@ -32,9 +32,9 @@ class Meshed:
     def first(cls, study: Study, profiles: Profiles, *, optimise: bool = True) -> "Meshed":
         """From the smoothed readings, with the equations tightened in steps so that they do not pull it far astray."""
         fields = {name: each.spline for name, each in study.smoothed.items()}
-        cells = np.max([[len(basis.axis.edges) - 1 for basis in each.bases] for each in fields.values()], axis=0)
+        cells = np.max([each.cells for each in study.smoothed.values()], axis=0)
         cells = np.maximum(cells, 4)
-        while work(study, cells) > MOST_WORK / 8 and cells.max() > 4:
+        while work(study, cells) > MOST_WORK / 16 and cells.max() > 4:
             cells = np.maximum(cells * 9 // 10, 4)
         planar = planar_axes(study)
         cells[planar] = np.clip(cells[planar], 36, 54) if len(cells) == 2 else 24
@@ -45,7 +45,7 @@ class Meshed:
             profiles, fields = fit.profiles, fit.fields
         return cls(fit, tuple(cells.tolist()))
 
-    def refitted(self, profiles: Profiles | None = None, tolerance: float = 0.01, steps: int = 12) -> "Meshed":
+    def refitted(self, profiles: Profiles | None = None, tolerance: float = 0.1, steps: int = 12) -> "Meshed":
         """With the noise and the spikes judged afresh, and other coefficients if they are given."""
         fit = self.fit
         trust = _trust(fit.study, by_field(fit.study, fit.errors), fit.freedom)
@@ -67,29 +67,35 @@ class Meshed:
                     break
                 current = coarser
         while axes and not exact(current.fit):
-            finer = current._scaled(axes, GROWTH)
-            if finer and (change := _change(current.fit, finer.fit, inflation)) < 1:
+            if work(current.fit.study, current.cells) > MOST_WORK / 30:
+                # Trials are dear by now, so the axes that the first smooth fit found the roughest are refined together.
+                rough = np.max([each.cells for each in current.fit.study.smoothed.values()], axis=0) / current.cells
+                finer, singly = current._scaled([a for a in axes if rough[a] > 0.75 * rough[axes].max()], GROWTH), False
+            else:
+                finer, singly = current._scaled(axes, GROWTH), len(axes) > 1
+            if not finer:
+                left = noise(current.fit) / [each.noise for each in current.fit.study.smoothed.values()]
+                return replace(current, capped=bool(left.max() > 1.02))
+            if (change := _change(current.fit, finer.fit, inflation)) < 1:
                 return finer if change > NEGLIGIBLE else current
-            trials = [trial for axis in axes if len(axes) > 1 and (trial := current._scaled([axis], GROWTH))]
-            best = min(trials, key=lambda trial: _penalised(trial.fit), default=finer)
-            if not best:
-                return replace(current, capped=True)
-            if not finer and _change(current.fit, best.fit, inflation) < 1:
-                break
             # One axis alone, if it brings most of what all of them do.
-            alone, together = (_penalised(current.fit) - _penalised(each.fit) for each in (best, finer or best))
-            current = finer if finer and alone < max(0.7 * together, 10) else best
-            if current.fit.cost < 0.5 * current.fit.freedom.sum():
+            trials = [trial for axis in axes if singly and (trial := current._scaled([axis], GROWTH))]
+            best = min(trials, key=lambda trial: _penalised(trial.fit), default=finer)
+            alone, together = (_penalised(current.fit) - _penalised(each.fit) for each in (best, finer))
+            current = finer if alone < max(0.7 * together, 10) else best
+            if current.fit.cost < 0.1 * current.fit.freedom.sum():
                 current = current.refitted()
         return current
 
     def _scaled(self, axes: Sequence[int], factor: float) -> "Meshed | None":
+        """With `factor` times the cells along `axes`, or as many as can be solved, if that is clearly more."""
         fit = self.fit
-        cells = tuple(math.ceil(n * factor) if axis in axes else n for axis, n in enumerate(self.cells))
-        if factor > 1 and work(fit.study, cells) > MOST_WORK:
-            return None
-        trial = Fit.start(fit.study, fit.profiles, cells, fit.fields, fit.weighting.readings)
-        return Meshed(trial.optimised(steps=4), cells)
+        for own in factor, factor**0.75, factor**0.5:
+            cells = tuple(math.ceil(n * own) if axis in axes else n for axis, n in enumerate(self.cells))
+            if factor < 1 or work(fit.study, cells) <= MOST_WORK:
+                trial = Fit.start(fit.study, fit.profiles, cells, fit.fields, fit.weighting.readings)
+                return Meshed(trial.optimised(tolerance=9, steps=4), cells)
+        return None
 
 
 def planar_axes(study: Study) -> list[int]:
@@ -130,7 +136,7 @@ def work(study: Study, cells: Sequence[int] | np.ndarray) -> float:
     size = len(study.problem.fields) * math.prod(sizes)
     band = size * min((degree + 1) * (1 + axis.periodic) / n for axis, degree, n in zip(study.axes, degrees, sizes))
     # Assembly outweighs the factorisation where the band is narrow.
-    return size * max(min(band, size), 800) ** 2
+    return size * max(min(band, size), 1200) ** 2
 
 
 def _penalised(fit: Fit) -> float:
@@ -142,8 +148,9 @@ def _change(coarse: Fit, fine: Fit, inflation: float) -> float:
     """How far the finer mesh moves an estimate beyond chance, in sds; infinite if it fits clearly better."""
     variance = inflation * fine.cost / fine.freedom.sum()
     extra = max(coarse.freedom.sum() - fine.freedom.sum(), 0.0) / inflation
-    if (coarse.cost - fine.cost) / variance > extra + 6 + 3 * np.sqrt(2 * extra):
+    (old, coarse_gain), (new, fine_gain) = coarse.step(), fine.step()
+    if (coarse.cost - coarse_gain - fine.cost + fine_gain) / variance > extra + 6 + 3 * np.sqrt(2 * extra):
         return np.inf
     before, after = variance * coarse.variances, variance * fine.variances
     chance = 2 * np.sqrt(np.maximum(after - before, 0))
-    return float(np.max((np.abs(fine.parameters - coarse.parameters) - chance) / np.sqrt(after)))
+    return float(np.max((np.abs(fine.parameters + new - coarse.parameters - old) - chance) / np.sqrt(after)))

@@ -57,7 +57,7 @@ def extrapolated(meshed: Meshed, tick: Callable[[str], object]) -> Meshed:
     while True:
         tick("Refining the mesh")
         cells = tuple(math.ceil(n * GROWTH) if axis in axes else n for axis, n in enumerate(meshed.cells))
-        if work(meshed.fit.study, cells) > 1.5 * MOST_WORK or max(cells[axis] for axis in axes) > MOST_CELLS:
+        if work(meshed.fit.study, cells) > 0.6 * MOST_WORK or max(cells[axis] for axis in axes) > MOST_CELLS:
             return replace(meshed, capped=meshed.errors is None)
         finer = _pruned(replace(meshed, cells=cells).refitted(_each(meshed.fit.profiles, Patches.tidied), 0.3, 4))
         if _regions(finer) != _regions(meshed):

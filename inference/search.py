@@ -1,6 +1,7 @@
 """Stage 3: alternate exact fits with sampling around them, until the posterior's best structure is the one fitted."""
 
 import contextlib
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -30,88 +31,90 @@ class Posterior:
     settled: bool
 
 
-def search(
-    study: Study,
-    model: Callable[..., None],
-    hints: Callable[[], Profiles | None],
-    rng: np.random.Generator,
-    tick: Callable[[str], object],
-) -> Posterior:
-    """The posterior of every unknown. `hints` waits for stage 2's structure."""
-    coords, draws, settled = [len(own) for own in study.problem.unknowns.values()], None, True
-    if 2 in coords:
-        meshed = find_regions(study, tick)
-        meshed = meshed.refined(correlation(meshed.fit))
-    else:
-        meshed, around = _start(study, hints)
-    if 2 not in coords or 1 in coords:
-        meshed, sampler, draws, settled = _rounds(
-            meshed, linearise(meshed.fit) if 2 in coords else around, model, hints, rng, tick
-        )
-    if 2 in coords:
-        meshed = extrapolated(meshed, tick)
-        sampler, draws = Sampler(model, linearise(meshed.fit, meshed.errors), None, rng), None
-    tick("Sampling the posterior")
-    if draws is None or sampler.temperature > 1:
-        sampler.temperature = 1.0
-        draws = sampler.explore()
-    return Posterior(sampler, meshed, sampler.run(last_values(draws), batches=BATCHES, thin=16), settled)
+@dataclass(frozen=True)
+class Search:
+    """`hints` waits for stage 2's structure, and `tick` is told what is being done."""
 
+    model: Callable[..., None]
+    hints: Callable[[], Profiles | None]
+    rng: np.random.Generator
+    tick: Callable[[str], object]
 
-def _rounds(
-    meshed: Meshed,
-    around: Linearised,
-    model: Callable[..., None],
-    hints: Callable[[], Profiles | None],
-    rng: np.random.Generator,
-    tick: Callable[[str], object],
-) -> tuple[Meshed, Sampler, Draws, bool]:
-    tried, known, draws = set(), False, Draws()
-    for turn in range(ROUNDS):
-        tick("Searching for jumps")
-        # Stage 2 runs beside the first rounds, and is not waited for while the fit is far from the readings.
-        sampler = Sampler(model, around, hints() if turn and around.gain < TRUSTED else None, rng)
-        draws = sampler.run(last_values(draws), batches=2, thin=24) if known else sampler.explore()
-        best, own = sampler.best(draws), meshed.fit.profiles
-        tried.add((structure(own), meshed.cells))
-        # A return to an earlier structure means that two are about as probable, and either fit will serve.
-        known = (structure(best), meshed.cells) in tried and (structure(best) != structure(own) or _near(around, best))
-        if turn == ROUNDS - 1:
-            break
-        if known := known and turn > 0:
-            refined = meshed.refined(around.evidence.inflation)
-            if refined.cells == meshed.cells:
-                return refined, sampler, draws, True
-            meshed = refined.refitted()
+    def posterior(self, study: Study) -> Posterior:
+        coords = [len(own) for own in study.problem.unknowns.values()]
+        if 2 not in coords:
+            found = self._rounds(*self._start(study))
+            sampler, meshed, draws, settled = found.sampler, found.meshed, found.draws, found.settled
         else:
-            meshed = meshed.refitted(best).refitted()
-            if turn % PATIENCE == PATIENCE - 1:
-                meshed = meshed.refined(around.evidence.inflation)
-        around = linearise(meshed.fit)
-        known &= around.gain < 30
-    return meshed, sampler, draws, False
+            meshed = find_regions(study, self.tick)
+            meshed, settled = meshed.refined(correlation(meshed.fit)), True
+            if 1 in coords:
+                found = self._rounds(meshed, linearise(meshed.fit))
+                meshed, settled = found.meshed, found.settled
+            meshed = extrapolated(meshed, self.tick)
+            sampler = Sampler(self.model, linearise(meshed.fit, meshed.errors), None, self.rng)
+        self.tick("Sampling the posterior")
+        if 2 in coords or sampler.temperature > 1:
+            sampler.temperature = 1.0
+            draws = sampler.explore()
+        return Posterior(sampler, meshed, sampler.run(last_values(draws), batches=BATCHES, thin=16), settled)
 
+    def _rounds(self, meshed: Meshed, around: Linearised) -> Posterior:
+        tried, known, checked, draws = set(), False, (), Draws()
+        for turn in range(ROUNDS):
+            self.tick("Searching for jumps")
+            # Stage 2 runs beside the first rounds, and is not waited for while the fit is far from the readings.
+            sampler = Sampler(self.model, around, self.hints() if turn and around.gain < TRUSTED else None, self.rng)
+            draws = sampler.run(last_values(draws), batches=2, thin=24) if known else sampler.explore()
+            best, own = sampler.best(draws), meshed.fit.profiles
+            tried.add((structure(own), meshed.cells))
+            # A return to an earlier structure means that two are about as probable, and either fit will serve.
+            known = (structure(best), meshed.cells) in tried and (
+                structure(best) != structure(own) or _near(around, best)
+            )
+            if turn == ROUNDS - 1:
+                break
+            if known := known and turn > 0:
+                refined = (
+                    meshed if checked == (structure(own), meshed.cells) else meshed.refined(around.evidence.inflation)
+                )
+                if refined.cells == meshed.cells:
+                    return Posterior(sampler, refined, draws, settled=True)
+                meshed, checked = refined.refitted(tolerance=1), (structure(own), refined.cells)
+            else:
+                meshed = meshed.refitted(best, tolerance=1).refitted()
+                if turn % PATIENCE == PATIENCE - 1:
+                    meshed = meshed.refined(around.evidence.inflation)
+            around = linearise(meshed.fit)
+            known &= around.gain < 50
+        return Posterior(sampler, meshed, draws, settled=False)
 
-def _start(study: Study, hints: Callable[[], Profiles | None]) -> tuple[Meshed, Linearised]:
-    """The best constants, unless no shape near them would explain the readings; then the most promising of many."""
-    constants = {name: Profile.constant(study, name) for name in study.problem.unknowns}
-    meshed = Meshed.first(study, constants)
-    best = meshed, linearise(meshed.fit)
-    if best[1].unexplained < max(0.3 * meshed.fit.cost, 2 * len(meshed.fit.errors)):
+    def _start(self, study: Study) -> tuple[Meshed, Linearised]:
+        """The best constants, unless no shape near them would explain the readings; then the most promising of many."""
+        constants = {name: Profile.constant(study, name) for name in study.problem.unknowns}
+        meshed = Meshed.first(study, constants)
+        best = meshed, linearise(meshed.fit)
+        if best[1].unexplained < max(0.3 * meshed.fit.cost, 2 * len(meshed.fit.errors)):
+            return best
+        if study.problem.conditions:
+            # Conditions pin a wave's phase, so that a wrong speed misses by whole cycles. Without them it is forgiven.
+            free = copy.copy(study)
+            free.problem = replace(study.problem, conditions=())
+            meshed = Meshed.first(study, self._rounds(*self._start(free)).meshed.fit.profiles)
+            return meshed, linearise(meshed.fit)
+        # With a strong contrast the best constant can be zero, far from every level.
+        rivals = [
+            {
+                name: replace(p, scale=p.scale * factor ** (p.axis is not None), levels=np.sign(p.levels))
+                for name, p in constants.items()
+            }
+            for factor in (0.3, 1.0, 3.0, 10.0, 100.0)
+        ]
+        for rival in filter(None, [*rivals, self.hints()]):
+            with contextlib.suppress(np.linalg.LinAlgError):
+                meshed = Meshed.first(study, rival, optimise=all(rival is not each for each in rivals))
+                best = min(best, (meshed, linearise(meshed.fit)), key=lambda pair: pair[1].unexplained)
         return best
-    # With a strong contrast the best constant can be zero, far from every level.
-    rivals = [
-        {
-            name: replace(p, scale=p.scale * factor ** (p.axis is not None), levels=np.sign(p.levels))
-            for name, p in constants.items()
-        }
-        for factor in (0.3, 1.0, 3.0, 10.0, 100.0)
-    ]
-    for rival in filter(None, [*rivals, hints()]):
-        with contextlib.suppress(np.linalg.LinAlgError):
-            meshed = Meshed.first(study, rival, optimise=rival is hints())
-            best = min(best, (meshed, linearise(meshed.fit)), key=lambda pair: pair[1].unexplained)
-    return best
 
 
 def _near(around: Linearised, best: Profiles) -> bool:

@@ -19,6 +19,7 @@ from saltus.inference.kernel import BirthDeath
 from saltus.inference.linearise import Linearised
 from saltus.inference.patches import Patches
 from saltus.inference.profile import Profile
+from saltus.inference.random import SPLITMIX
 from saltus.models.evidence import DRIFT_TERMS, JUMPS, Evidence
 
 Draws = dict[str, np.ndarray]
@@ -147,7 +148,7 @@ def structure(profiles: Profiles) -> tuple[object, ...]:
 def _prior_draws(model: Callable[..., None], moves: JumpMoves, evidence: Evidence) -> Draws:
     """Draws of every continuous site from its prior."""
     target = BirthDeath(model, moves).target((evidence,), None)
-    draws = jax.vmap(lambda key: target.complete({}, key))(jax.random.split(jax.random.key(0), 1000))
+    draws = jax.vmap(lambda key: target.complete({}, key))(jax.random.split(jax.random.key(0, impl=SPLITMIX), 1000))
     return {site: values for site, values in draws.items() if jnp.issubdtype(values.dtype, jnp.floating)}
 
 

@@ -69,11 +69,19 @@ class Unknown:
         if not self.coords:
             return self.table[-1:]
         edges = jnp.r_[0.0, jnp.where(jnp.arange(JUMPS) < curve.jumps, self.unit(curve.place), 1.0), 1.0]
-        left = jnp.clip(jnp.sum(self.nodes < edges[:, None], axis=1) - 1, 0, len(self.nodes) - 2)
-        share = ((edges - self.nodes[left]) / (self.nodes[left + 1] - self.nodes[left]))[:, None]
-        segments = jnp.diff(self.table[left] * (1 - share) + self.table[left + 1] * share, axis=0)
+        left = jnp.clip(self._before(edges), 0, len(self.nodes) - 2)
+        share = (edges - self.nodes[left]) / (self.nodes[left + 1] - self.nodes[left])
         owner = jnp.r_[0, curve.after] == jnp.arange(LEVELS)[:, None]
-        return jnp.r_[owner @ segments, self.trends * (jnp.arange(DRIFT_TERMS) < curve.degree)[:, None]]
+        signs = -jnp.diff(1.0 * owner, prepend=0.0, append=0.0)
+        # Checked indexing would be checked again for each column, at ten times the cost.
+        rows = self.table.at[jnp.r_[left, left + 1]].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        levels = jnp.c_[signs * (1 - share), signs * share] @ rows
+        return jnp.r_[levels, self.trends * (jnp.arange(DRIFT_TERMS) < curve.degree)[:, None]]
+
+    def _before(self, unit: Array) -> Array:
+        """The last node before each point: first among every 16th, and then among the 16 from there."""
+        block = jnp.sum(self.nodes[16::16] < unit[:, None], axis=1)
+        return 16 * block + jnp.sum(self.nodes.reshape(-1, 16)[block] < unit[:, None], axis=1) - 1
 
 
 class Field(NamedTuple):

@@ -22,11 +22,15 @@ class FieldNetwork(nn.Module):
 
     coords: int
 
+    @property
+    def widths(self) -> tuple[int, int]:
+        return SINES * max(self.coords, 2) // 2, TANHS * max(self.coords, 2) // 2
+
     @nn.compact
     def __call__(self, point: Array) -> Array:
-        times = max(self.coords - 1, 1)
-        waves = jnp.sin(nn.Dense(times * SINES, name="waves")(point))
-        fronts = jnp.tanh(nn.Dense(times * TANHS, name="fronts")(point))
+        sines, tanhs = self.widths
+        waves = jnp.sin(nn.Dense(sines, name="waves")(point))
+        fronts = jnp.tanh(nn.Dense(tanhs, name="fronts")(point))
         return nn.Dense(1, name="sum")(jnp.concatenate([waves, fronts]))[0]
 
     def first(self, rng: np.random.Generator, reach: np.ndarray, points: np.ndarray, values: np.ndarray) -> Parameters:
@@ -34,7 +38,7 @@ class FieldNetwork(nn.Module):
 
         `reach` is the highest frequency along each axis. Training seldom finds a frequency that it did not start near.
         """
-        sines, tanhs = max(self.coords - 1, 1) * np.array([SINES, TANHS])
+        sines, tanhs = self.widths
         is_sine = np.arange(CANDIDATES) < CANDIDATES * 2 // 3
         slopes = (
             reach[:, None] * rng.choice([-1, 1], (self.coords, CANDIDATES)) * rng.random((self.coords, CANDIDATES)) ** 2
@@ -65,7 +69,7 @@ class FieldNetwork(nn.Module):
 
 
 class CoefficientNetwork(nn.Module):
-    """A sum of smooth steps. With several coordinates a second layer joins them into regions; with none it is a bias."""
+    """A sum of smooth steps. In two coordinates a second layer joins them into regions; in none it is a bias."""
 
     coords: int
 

@@ -19,7 +19,8 @@ from saltus.equations.symbols import Orders, jet, split
 from saltus.equations.weak import slope
 from saltus.pinn.networks import CoefficientNetwork, FieldNetwork, derivative
 
-READINGS, COLLOCATION, FACE = 1024, 1024, 64  # points in one fixed batch, so that other data compiles nothing
+# Points in fixed batches, so that other data compiles nothing. The fields and the equations share the first two.
+READINGS, COLLOCATION, FACE = 2048, 1024, 64
 WARM_UP, STEPS = 12, 60  # steps on the readings alone, and then with the equations
 FIRST_WEIGHT, RISE = 0.002, 50.0  # the equations' weight against the readings', and its rise over those steps
 MOST_RELIEF = 9.0  # where a coefficient is steep, the equations weigh as little as 1 / (1 + this)
@@ -103,7 +104,7 @@ def train(study: Study, rng: np.random.Generator, *, adaptive: bool = True) -> P
         tuple((name, axes, study.scales[name].power < 0) for name, axes in unknowns.items()),
         (*misfits, *problem.strong, *(condition.residual for condition in problem.conditions)),
     )
-    cells = np.max([[len(basis.axis.edges) for basis in each.spline.bases] for each in study.smoothed.values()], axis=0)
+    cells = np.max([each.cells for each in study.smoothed.values()], axis=0)
     batches, parameters = _batches(study, networks, units, rng), {}
     for name in problem.fields:
         # A hidden field starts with the units that suit the first measured one.
@@ -184,12 +185,17 @@ def _units(study: Study) -> Units:
 def _batches(study: Study, networks: Networks, units: Units, rng: np.random.Generator) -> list[Batch]:
     problem, batches = study.problem, []
     for name, readings in study.readings.items():
-        some = np.resize(rng.permutation(len(readings.values)), READINGS * len(problem.coords))
+        some = np.resize(rng.permutation(len(readings.values)), READINGS // len(study.readings))
         weights = np.full(len(some), 1 / (units.size[name] * len(some) ** 0.5))
         batches.append(Batch(2 * readings.points[some] - 1, weights, {" reading": readings.values[some]}))
     faces = [None] * len(problem.equations) + list(problem.conditions)
     for expression, face in zip(networks.residuals[len(batches) :], faces):
-        points = rng.random((FACE if face else COLLOCATION * max(len(problem.coords) - 1, 1), len(problem.coords)))
+        points = rng.random(
+            (
+                FACE if face else COLLOCATION * max(len(problem.coords) - 1, 1) // len(problem.equations),
+                len(problem.coords),
+            )
+        )
         size = _largest_term(study, expression)
         if face:
             points[:, face.axis] = study.axes[face.axis].unit(np.array(face.place))

@@ -11,7 +11,8 @@ import xarray as xr
 from saltus.equations.errors import InputError
 from saltus.equations.problem import listed
 from saltus.equations.study import Study
-from saltus.inference.search import search
+from saltus.inference.fit import Profiles
+from saltus.inference.search import Search
 from saltus.jumps import curves, doubts, maps
 from saltus.jumps.result import JumpFit, stored_field
 from saltus.jumps.stages import Found, Reading, Texts, from_plateaus, from_posterior, prepare, proposed, read_plateaus
@@ -74,11 +75,15 @@ def find_jumps(
             pinn = train(study, first_rng)
             return pinn, read_plateaus(study, pinn.at, seed)
 
-    with running(8, progress=progress) as bar, ThreadPoolExecutor(1) as pool:
+    with running(8, progress=progress, large=len(study.axes) > 2) as bar, ThreadPoolExecutor(1) as pool:
 
         def tick(doing: str) -> None:
             bar.set_description_str(doing, refresh=False)
             bar.update(bar.n < bar.total)
+
+        def hints() -> Profiles:
+            pinn, readings = early.result()
+            return proposed(study, pinn.at, readings)
 
         tick("Smoothing the readings")
         assert study.scales  # both threads need them
@@ -86,9 +91,7 @@ def find_jumps(
         tick("Training the PINN")
         if refine:
             try:
-                posterior = search(
-                    study, model, lambda: proposed(study, early.result()[0].at, early.result()[1]), rng, tick
-                )
+                posterior = Search(model, hints, rng, tick).posterior(study)
             except np.linalg.LinAlgError:
                 raise InputError(
                     "The equation is singular or undefined on these readings, so it cannot be fitted."
