@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from saltus.inference.kernel import BirthDeath as BirthDeath
     from saltus.jumps.find import find_jumps as find_jumps
     from saltus.jumps.result import JumpFit as JumpFit
+    from saltus.many import Fits as Fits
+    from saltus.many import fit_many as fit_many
+    from saltus.reading import read as read
     from saltus.regimes.find import find_regimes as find_regimes
     from saltus.regimes.result import RegimeFit as RegimeFit
     from saltus.result import SaltusWarning as SaltusWarning
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "BirthDeath": "inference.kernel",
     "Discovery": "discovery.result",
+    "Fits": "many",
     "InputError": "equations.errors",
     "JumpFit": "jumps.result",
     "RegimeFit": "regimes.result",
@@ -31,7 +35,9 @@ _HOMES = {
     "discover": "discovery.find",
     "find_jumps": "jumps.find",
     "find_regimes": "regimes.find",
+    "fit_many": "many",
     "load": "result",
+    "read": "reading",
     "solve": "discovery.solve",
 }
 __all__ = list(_HOMES)

@@ -1,0 +1,1 @@
+"""The parts of the reader (`saltus.reading`), and the writing of files."""
