@@ -15,14 +15,16 @@ from saltus.equations.parser import Parser, Text
 from saltus.equations.problem import evaluate
 from saltus.equations.symbols import Calculus, Orders, jet, raised, split, symbol
 
-TRAITS = ("field", "degree", "order", "given", "coordinate", "time", "function", "parameter", "implicit", "freedom")
+FAMILIES = ("field", "given", "coordinate", "function", "step", "edge")
+TRAITS = (*FAMILIES, "degree", "order", "time", "parameter", "implicit", "freedom", "repeat")
 MOST_FACTORS = 5
+MOST_SWITCHES = 6
 Jet = tuple[str, Orders]
 
 
 @dataclass(frozen=True, eq=False)
 class Token:
-    """One factor. `family` is one of `TRAITS`, `jets` are the fields' derivatives in it, and `parameters` its own."""
+    """One factor. `family` is one of `FAMILIES`, `jets` are the fields' derivatives in it, and `parameters` its own."""
 
     expression: sympy.Expr
     family: str
@@ -45,8 +47,9 @@ Term = tuple[int, ...]
 class Vocabulary:
     """The tokens for one data set, and the rules for making terms of them.
 
-    `ranges` holds the least and greatest value of each coordinate and field, `counts` the distinct values of each
-    coordinate, and `orders` the highest derivative along it. The left sides are derivatives along the axis `time`.
+    `ranges` holds the least and greatest value of each coordinate and field, `noise` that of each field, `counts` the
+    points along each coordinate, and `orders` the highest derivative along it. The left sides are derivatives along
+    the axis `time`. Along the axis `switching`, steps at fitted places stand in for all functions of the coordinate.
     """
 
     def __init__(
@@ -58,7 +61,9 @@ class Vocabulary:
         time: int,
         orders: Sequence[int],
         ranges: Mapping[str, tuple[float, float]],
+        noise: Sequence[float],
         counts: Sequence[int],
+        switching: int | None = None,
         texts: Sequence[str] = (),
         parameters: Mapping[str, tuple[float, float]] | None = None,
     ) -> None:
@@ -71,17 +76,24 @@ class Vocabulary:
                 for name in fields:
                     self._add(jet(name, own), "field")
         self._read(texts, inputs)
-        for name, count in zip(coords, counts):
+        self.switching, self.switches = switching, dict[str, list[int]]()
+        self.ramps: list[int] = []
+        for axis, (name, count) in enumerate(zip(coords, counts)):
             span = ranges[name][1] - ranges[name][0]
+            if axis == switching:
+                self._add_switches(symbol(name), *ranges[name], span / count)
+                continue
             self.parameters[frequency := f"frequency along {name}"] = np.pi / span, min(count / 3, 150) * np.pi / span
             self._add(symbol(name), "coordinate")
             for function in (sympy.sin, sympy.cos):
                 self._add(function(jet(frequency, self.zero) * symbol(name)), "function")
         for name, (low, high) in ranges.items():
             atom = jet(name, self.zero) if name in fields else symbol(name)
+            if switching is not None and name == coords[switching]:
+                continue
             if low * high > 0 and 1.2 < max(low / high, high / low) < 100:
                 self._add(1 / atom, "function" if name in fields else "coordinate")
-            if name in fields and 1 < high - low < 100:  # it could be an angle in radians
+            if name in fields and 1 < high - low < 100 and noise[fields.index(name)] < 1:  # it could be in radians
                 self._add(sympy.sin(atom), "function")
                 self._add(sympy.cos(atom), "function")
         self.places = {token.jets[0]: place for place, token in enumerate(self.tokens) if token.family == "field"}
@@ -93,6 +105,21 @@ class Vocabulary:
             atoms = sorted(map(split, expression.free_symbols))
             jets = tuple(atom for atom in atoms if atom[0] in self.fields)
             self.tokens.append(Token(expression, family, jets, tuple(n for n, _ in atoms if n in self.parameters)))
+
+    def _add_switches(self, coordinate: sympy.Symbol, low: float, high: float, spacing: float) -> None:
+        """Steps that are just wide enough to move smoothly between points, and in space their slopes too.
+
+        With its slope, a step can stand inside a flux: (step*u_x)_x is step*u_xx + edge*u_x. A ramp allows for drift.
+        """
+        self.ramps = [len(self.tokens)]
+        self._add((coordinate - low) / (high - low), "step")
+        for name in (f"switch {number}" for number in range(MOST_SWITCHES)):
+            self.parameters[name], first = (low + spacing, high - spacing), len(self.tokens)
+            rise = sympy.tanh((coordinate - jet(name, self.zero)) / (0.6 * spacing))
+            self._add((1 + rise) / 2, "step")
+            if self.switching != self.time:
+                self._add(1 - rise**2, "edge")
+            self.switches[name] = list(range(first, len(self.tokens)))
 
     def _read(self, texts: Sequence[str], inputs: Sequence[str]) -> None:
         parser = Parser(Calculus(self.coords, {}), [*self.fields, *inputs, *self.parameters])
@@ -126,7 +153,7 @@ class Vocabulary:
             and len(term) <= MOST_FACTORS
             and sum(token.order for token in tokens) <= max(*self.orders, 3)
             and all(self.inverse[place] not in term for place in term)
-            and len(highest) <= 1
+            and len(highest) + len(term) - len(self.steady(term)) <= 1
             and all(t.family == "field" and n == name and o[self.time] == orders[self.time] for t, (n, o) in highest)
         )
 
@@ -142,13 +169,29 @@ class Vocabulary:
             counts["implicit"] += any(own[self.time] == order for _, own in token.jets)
         counts["degree"] = max(counts["field"] - 2, 0)
         counts["time"] = sum(
-            token.family != "given" and token.expression.has(symbol(self.coords[self.time]))
+            token.family not in ("given", "step") and token.expression.has(symbol(self.coords[self.time]))
             for token in (self.tokens[place] for place in term)
         )
         return np.array(list(counts.values()))
 
+    def axes_of(self, term: Term) -> set[int]:
+        """The axes along which a term varies."""
+        names = {split(atom)[0] for place in term for atom in self.tokens[place].expression.free_symbols}
+        everywhere = names - {*self.coords, *self.parameters}
+        return {axis for axis, name in enumerate(self.coords) if everywhere or name in names}
+
     def parameters_of(self, term: Term) -> list[str]:
         return [name for place in term for name in self.tokens[place].parameters]
+
+    def steady(self, term: Term) -> Term:
+        """`term` without its step or edge."""
+        return tuple(place for place in term if self.tokens[place].family not in ("step", "edge"))
+
+    def switched(self, term: Term, places: Sequence[int]) -> list[Term]:
+        """`term` times each of these steps and edges. A flux holds no derivative in time, so has no edge with one."""
+        timed = any(orders[self.time] for place in term for _, orders in self.tokens[place].jets)
+        places = [place for place in places if not (timed and self.tokens[place].family == "edge")]
+        return [tuple(sorted((*self.steady(term), place))) for place in places]
 
     def seeds(self) -> list[Term]:
         """The terms that a search starts from: each token, low powers of the fields, and these times a token."""
@@ -167,7 +210,8 @@ class Vocabulary:
         terms += [
             (own, own, place) for own in plain for place in slopes if self.tokens[place].jets[0][0] == self.fields[own]
         ]
-        return list(dict.fromkeys([*terms, *zip(range(len(self.tokens))), *(tuple(sorted(pair)) for pair in pairs)]))
+        terms += [*zip(self.steady(tuple(range(len(self.tokens))))), *(tuple(sorted(pair)) for pair in pairs)]
+        return list(dict.fromkeys(terms))
 
     def mutate(self, term: Term, rng: np.random.Generator) -> Term:
         """`term` with a token added, dropped or replaced. Simple tokens are drawn more often."""
@@ -180,7 +224,8 @@ class Vocabulary:
 
     @functools.cached_property
     def _chances(self) -> np.ndarray:
-        weights = [0.6**token.order if token.family in ("field", "given") else 0.2 for token in self.tokens]
+        odds = {"field": 1.0, "given": 1.0, "coordinate": 0.2, "function": 0.2}  # a switch is placed, not drawn
+        weights = [odds.get(token.family, 0.0) * 0.6**token.order for token in self.tokens]
         return np.cumsum(weights) / np.sum(weights)
 
     def text(self, term: Term, values: Mapping[str, float]) -> str:

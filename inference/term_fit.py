@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,6 +14,8 @@ from saltus.models.equation_terms import Noise, inflation
 Slot = tuple[int, Term]
 """A term on the right of the equation with this number."""
 Structure = frozenset[Slot]
+Lefts = tuple[Term, ...]
+Key = tuple[Lefts, Structure]
 Values = Mapping[str, float]
 
 LEAST_LEADING = 0.05
@@ -46,6 +48,10 @@ class Fit:
         if not self.coefficients:
             return np.zeros((len(self.residual), 0))
         return self.columns(list(self.coefficients), self.values)
+
+    def parameters(self, vocabulary: Vocabulary) -> set[str]:
+        """The parameters in the fitted terms."""
+        return {name for _, term in self.coefficients for name in vocabulary.parameters_of(term)}
 
     def tangents(self, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
         """The column of each parameter that is fitted inside a token."""
@@ -131,8 +137,3 @@ def refit(likelihood: Likelihood, near: Fit, coefficients: dict[Slot, float], ho
             break
         fit = trial
     return fit
-
-
-def retuned(fit: Fit, name: str, value: float) -> Fit:
-    """`fit` with a new value for a parameter that none of its terms holds."""
-    return replace(fit, values={**fit.values, name: value})

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from saltus.inference.path_likelihood import Calibration, PathLikelihood
-from saltus.inference.term_fit import Fit
-from saltus.inference.term_posterior import Explorer, Lefts
+from saltus.inference.term_fit import Fit, Lefts
+from saltus.inference.term_posterior import Explorer
 
 FACTOR = 4.0  # from one memory to the next
 PATIENCE = 25.0  # a rise in the score that ends the climb in memory

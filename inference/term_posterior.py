@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from saltus.equations.terms import TRAITS, Term
+from saltus.equations.terms import TRAITS
 from saltus.inference.chains import run_chains
 from saltus.inference.kernel import BirthDeath
-from saltus.inference.term_fit import Fit, Likelihood, Slot, Structure, refit
+from saltus.inference.term_fit import Fit, Key, Lefts, Likelihood, Slot, refit
 from saltus.inference.term_moves import TermMoves
 from saltus.inference.term_search import CANDIDATES, Pool, Prices, evolve, pareto_front, tune
+from saltus.inference.term_switches import place_switches, simplest
 from saltus.models.equation_terms import SLOTS, Evidence, Noise
 
 ROUNDS = 10  # of search and refit, for one level of noise
@@ -21,8 +22,6 @@ OPENING_ROWS = 40  # what each equation of the opening regression counts for
 ANCHORS = 12
 RIVAL = 10.0  # the rise in score within which an equation may matter
 CHAINS, DRAWS, WARMUP, THIN = 4, 250, 30, 5
-Lefts = tuple[Term, ...]
-Key = tuple[Lefts, Structure]
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,11 @@ class Draws:
         structures = (frozenset(self.slots[place] for place in np.flatnonzero(row)) for row in present)
         return [(self.forms[form], structure) for form, structure in zip(self.form.flat, structures)]
 
+    def commonest(self) -> tuple[Key, np.ndarray]:
+        """The likeliest equations, and which draws have them."""
+        best = Counter(keys := self.keys()).most_common(1)[0][0]
+        return best, np.reshape([key == best for key in keys], self.form.shape)
+
 
 class Explorer:
     """The equations fitted so far, each with the regression about it."""
@@ -51,6 +55,7 @@ class Explorer:
         self.values = {name: float(np.mean(ends)) for name, ends in vocabulary.parameters.items()}
         self.pools: dict[Key, Pool] = {}
         self.tried: set[Key] = set()
+        self.barred: set[Slot] = set()
         self.searched: dict[Key, bool] = {}
 
     def ranked(self, lefts: Lefts | None = None) -> list[Key]:
@@ -86,19 +91,35 @@ class Explorer:
         Implicit terms and functions of time can mimic any record, so they wait until the others have been tried.
         """
         tokens = self.likelihood.vocabulary.tokens
-        for turn in range(ROUNDS):
+        for turn in range(ROUNDS * (3 if self.likelihood.vocabulary.switches else 1)):
             if not (ranked := self.ranked(lefts)):
                 return
             # The way to a good equation may lead through one that fits more closely with too many terms.
             closest = min(ranked, key=lambda key: self.pools[key].fit.chi_square)
             settled = self.fits(self.pools[ranked[0]])
             wide, keys = mimics or settled, [ranked[0], closest][: 2 - settled]
+            if self.likelihood.vocabulary.switches:
+                # Until its switches are found, a simple law fits worse than a tangle of terms does.
+                keys[1:1] = simplest(self.likelihood.vocabulary, ranked)
             if not (waiting := [key for key in keys if self.searched.get(key, -1) < wide]):
                 return
             if not (turn or settled) and (mimics or any(own.family == "given" and own.parameters for own in tokens)):
-                self._keep(tune(self.likelihood, self.pools[waiting[0]].fit))
+                self._tune(self.pools[waiting[0]].fit)
             self.searched[waiting[0]] = self.pools[waiting[0]].mimics = wide
+            if self.likelihood.vocabulary.switches:
+                fit, slots = place_switches(self.pools[waiting[0]], self.seeds)
+                self._keep(fit)
+                self.pools[waiting[0]].mimics = wide
+                self.pools[waiting[0]].extend(slots)
             self._search(waiting[0], grow=waiting[0] == ranked[0] and not settled)
+
+    def _tune(self, fit: Fit) -> None:
+        """Set the parameters inside tokens that `fit` does not hold, so that the search can judge those tokens."""
+        vocabulary, wanted = self.likelihood.vocabulary, dict[str, list[Slot]]()
+        for place, token in enumerate(vocabulary.tokens):
+            for name in set(token.parameters) - fit.parameters(vocabulary) - set(vocabulary.switches):
+                wanted.setdefault(name, []).extend((number, (place,)) for number in range(len(fit.lefts)))
+        self._keep(tune(self.likelihood, fit, wanted))
 
     def front(self, lefts: Lefts) -> list[Fit]:
         """The best fit of each size with these left sides, best first."""
@@ -153,22 +174,27 @@ class Explorer:
         Each equation sees its own projection of the noise, so two true ones differ by chance, by up to `jitter`.
         """
         if fitting := [pool for pool in self.pools.values() if self.fits(pool)]:
-            simplest = min(fitting, key=lambda pool: pool.price(pool.own))
+            plainest = min(fitting, key=lambda pool: pool.price(pool.own))
             for pool in fitting:
-                same = pool.fit.lefts == simplest.fit.lefts
-                foreseen = simplest.regress(simplest.extend(pool.fit.coefficients) if same else simplest.own)[2]
+                same = pool.fit.lefts == plainest.fit.lefts
+                foreseen = plainest.regress(plainest.extend(pool.fit.coefficients) if same else plainest.own)[2]
                 pool.offset = float(np.clip(foreseen - pool.regress(pool.own)[2], 0.0, self.likelihood.jitter))
 
     def sample(self) -> Draws:
-        """Run the chains. Where they settle on an equation that was never fitted, fit it and run them again."""
-        for _ in range(4):
+        """Run the chains. Where they settle on an equation that was never fitted, fit it and run them again.
+
+        If it cannot be fitted, the regression has strayed too far from its anchor, and the terms that led it there go.
+        """
+        for _ in range(6):
             draws = self._run_chains()
             visits = Counter(keys := draws.keys())
-            fresh = [key for key, n in visits.most_common(3) if n > 0.1 * len(keys) and key not in self.tried]
+            fresh = [key for key, n in visits.most_common(3) if n > 0.1 * len(keys) and key not in self.pools]
             for key in fresh:
                 row = draws.coefficients.reshape(len(keys), -1)[[own == key for own in keys]].mean(0)
                 near = min((own for own in self.pools if own[0] == key[0]), key=lambda own: len(own[1] ^ key[1]))
                 self._refit(self.pools[near].fit, {slot: value for slot, value in zip(draws.slots, row) if value})
+                if key not in self.pools:
+                    self.barred |= key[1] - near[1]
             if not fresh:
                 break
         return draws
@@ -194,7 +220,7 @@ class Explorer:
         pool.extend(self.seeds)
         moves = pool.neighbours(pool.own)[:, :-1]
         for place in np.argsort(moves.min(0))[: 2 * CANDIDATES]:
-            if moves[:, place].min() < np.inf:
+            if moves[:, place].min() < np.inf and pool.slots[place] not in self.barred:
                 members = pool.step(pool.own, int(moves[:, place].argmin()), int(place))
                 chances.setdefault(
                     pool.slots[place], np.exp(min(pool.score(pool.own) - pool.score(members), 0) / 2) / 2
@@ -241,6 +267,6 @@ def _evidence(pools: Iterable[Pool], forms: list[Lefts], chances: dict[Slot, flo
         cross[anchor, index], members[anchor, index] = pool.cross[places] * scale, np.isin(places, pool.own)
         total[anchor], offset[anchor], form[anchor] = pool.total, pool.offset, own
     hints = np.pad(np.sqrt(list(chances.values())) + 0.01, (0, CANDIDATES - len(chances)), constant_values=1e-12)
-    return Evidence(
-        gram, cross, total, offset, members, form, allowed, traits, left_traits, Noise(*map(float, pool.noise)), hints
-    ), units
+    plain = [(number, pool.vocabulary.steady(term)) for number, term in chances]
+    steady, noise = np.resize([*map(plain.index, plain)], CANDIDATES), Noise(*map(float, pool.noise))
+    return Evidence(gram, cross, total, offset, members, form, allowed, traits, left_traits, steady, noise, hints), units

@@ -2,24 +2,25 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import lapack
 
-from saltus.equations.terms import TRAITS, Term
+from saltus.equations.terms import TRAITS
 from saltus.inference.target import Target
-from saltus.inference.term_fit import Fit, Likelihood, Slot, Structure, least_squares, retuned
-from saltus.models.equation_terms import SLOTS, Evidence, Noise, deviance, inflation
+from saltus.inference.term_fit import Fit, Likelihood, Slot, Structure, least_squares
+from saltus.models.equation_terms import SLOTS, Evidence, Noise, deviance, inflation, shared_costs
 
 CANDIDATES = 48  # terms that the sampler chooses among
 POPULATION = 8
 RIDGE = 1e-4  # on the shares, only to keep collinear terms solvable
 _SHARES = 1e-3 * np.sinh(np.linspace(-19, 19, 760))  # where the prior on a share is read
 _MIMICS = [TRAITS.index("implicit"), TRAITS.index("time")]
+_REPEAT = TRAITS.index("repeat")
 Members = tuple[int, ...]
 
 
@@ -46,12 +47,8 @@ def _read_prior(model: Callable[..., None]) -> tuple[jax.Array, ...]:
     kinds, row = len(TRAITS), jnp.zeros((1, CANDIDATES))
     traits = jnp.broadcast_to(jnp.eye(CANDIDATES, kinds), (kinds, CANDIDATES, kinds))
     gram, one, allowed = row[..., None] * row, jnp.zeros(1), jnp.ones((kinds, CANDIDATES))
-    target = Target(
-        model,
-        (Evidence(gram, row, one, one, row, one, allowed, traits, jnp.eye(kinds), Noise(1, 1, 1), row[0]),),
-        {},
-        {},
-    )
+    evidence = Evidence(gram, row, one, one, row, one, allowed, traits, jnp.eye(kinds), row[0], Noise(1, 1, 1), row[0])
+    target = Target(model, (evidence,), {}, {})
 
     def read(form: jax.Array) -> tuple[jax.Array, ...]:
         sites = target.trace({"form": form, "count": 0, "term": jnp.arange(SLOTS), "share": jnp.ones(SLOTS)})
@@ -82,6 +79,7 @@ class Pool:
         self.total, self.columns = float(self.target @ self.target), np.zeros((0, len(self.target)))
         self.gram, self.cross, self.units, self.costs = np.zeros((0, 0)), np.zeros(0), np.zeros(0), np.zeros(0)
         self.scores: dict[Members, float] = {}
+        self.steady = np.zeros(0, int)
         self.own = self.extend(fit.coefficients)
 
     def _free(self, columns: np.ndarray) -> np.ndarray:
@@ -103,6 +101,7 @@ class Pool:
             self.columns, self.units = np.concatenate([self.columns, columns]), np.r_[self.units, units]
             border = self.columns @ columns.T + RIDGE * np.eye(len(self.slots), len(sizes), -len(self.gram))
             self.gram = np.block([[self.gram, border[: len(self.gram)]], [border.T]])
+            self.steady = np.r_[self.steady, [hash((n, self.vocabulary.steady(term))) for n, term in sizes]]
             self.cross = np.r_[self.cross, columns @ self.target]
             self.costs = np.r_[self.costs, np.array([*map(self.traits, sizes)]) @ self.prices.traits]
         return tuple(sorted({place for slot in slots if (place := self.places.get(slot)) is not None}))
@@ -135,8 +134,10 @@ class Pool:
 
     def price(self, members: Members) -> float:
         """-2 log prior of a set of terms."""
-        lefts = self.left_traits @ self.prices.left_traits
-        return float(self.prices.count[len(members)] + self.costs.take(members).sum() + lefts)
+        lefts, costs = self.left_traits @ self.prices.left_traits, self.costs.take(members)
+        if members and self.vocabulary.switches:
+            costs = shared_costs(costs, self.steady.take(members), True, self.prices.traits[_REPEAT])
+        return float(self.prices.count[len(members)] + costs.sum() + lefts)
 
     def score(self, members: Members) -> float:
         """-2 log posterior of a set of terms, less `offset`, by Laplace's method."""
@@ -168,8 +169,13 @@ class Pool:
         spare, pull = spare + leaning**2 / variances, pull + leaning * shares / variances
         misfit = np.maximum(chi_square + shares**2 / variances - np.hstack([pull**2 / spare, none := 0 * shares]), 0.0)
         scale = inflation(chi_square, self.noise)
-        added = np.hstack([self.costs + 3 + np.log1p(spare / scale), none])
-        dropped = np.append(self.costs.take(members) + 3, 0.0)[:, None] + np.log1p(1 / variances / scale)
+        costs = self.costs
+        if self.vocabulary.switches:
+            copies = np.sum(self.steady == self.steady.take(members)[:, None], axis=0)
+            copies[list(members)] -= 1
+            costs = np.where(copies, self.prices.traits[_REPEAT], costs)
+        added = np.hstack([costs + 3 + np.log1p(spare / scale), none])
+        dropped = np.append(costs.take(members) + 3, 0.0)[:, None] + np.log1p(1 / variances / scale)
         scores = deviance(misfit, self.noise) + added - dropped
         scores[-1, :-1] += 5.0 if len(members) < SLOTS else np.inf
         scores[:-1, -1] -= 5.0
@@ -236,23 +242,20 @@ def pareto_front(scores: dict[Members, float]) -> list[Members]:
     return list({len(members): members for members in sorted(scores, key=scores.__getitem__, reverse=True)}.values())
 
 
-def tune(likelihood: Likelihood, fit: Fit) -> Fit:
-    """Scan each parameter that the fit does not use yet, for the value at which its tokens would help most."""
-    vocabulary, frame = likelihood.vocabulary, np.linalg.qr(fit.own)[0]
-    used = {name for _, term in fit.coefficients for name in vocabulary.parameters_of(term)}
+def tune(likelihood: Likelihood, fit: Fit, wanted: Mapping[str, list[Slot]]) -> Fit:
+    """Scan parameters that the fit does not use yet, each for the value at which its `wanted` terms would help most."""
+    frame = np.linalg.qr(fit.own)[0]
 
     def gain(slots: list[Slot], name: str, value: float) -> float:
         columns = np.nan_to_num(fit.columns(slots, {**fit.values, name: value}), posinf=0, neginf=0)
         columns -= frame @ (frame.T @ columns)
         return float(fit.residual @ columns @ least_squares(columns, fit.residual))
 
-    for name, (low, high) in vocabulary.parameters.items():
-        if name not in used:
-            terms: list[Term] = [(place,) for place, token in enumerate(vocabulary.tokens) if name in token.parameters]
-            slots = [(number, term) for number in range(len(fit.lefts)) for term in terms]
-            best, reach = (low + high) / 2, (high - low) / 2
-            for count in (int(np.clip(likelihood.noise.rows // 3, 20, 150)), 7):
-                grid = np.clip(np.linspace(best - reach, best + reach, count), low, high)
-                best, reach = max(grid, key=functools.partial(gain, slots, name)), 2 * reach / count
-            fit = retuned(fit, name, float(best))
+    for name, slots in wanted.items():
+        low, high = likelihood.vocabulary.parameters[name]
+        best, reach = (low + high) / 2, (high - low) / 2
+        for count in (int(np.clip(likelihood.noise.rows // 3, 20, 150)), 7):
+            grid = np.clip(np.linspace(best - reach, best + reach, count), low, high)
+            best, reach = max(grid, key=functools.partial(gain, slots, name)), 2 * reach / count
+        fit = replace(fit, values={**fit.values, name: float(best)})
     return fit

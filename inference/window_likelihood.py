@@ -73,8 +73,11 @@ class Record:
         slopes = [token for token in tokens if token.order]
         if not slopes:
             return self.vocabulary.zero, 1.0, names, known
-        if not known and len(slopes) == len(set(names)) == 1 and (len(names) == 1 or slopes[0].order == 1):
-            return slopes[0].jets[0][1], 1 / len(names), names, known
+        outer = slopes[0].jets[0][1]
+        if any(outer[axis] for axis in self.vocabulary.axes_of(known)):
+            return None
+        if len(slopes) == len(set(names)) == 1 and (len(names) == 1 or slopes[0].order == 1):
+            return outer, 1 / len(names), names, known
         return None
 
     def column(self, term: Term, values: Values) -> np.ndarray:

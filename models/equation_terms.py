@@ -23,6 +23,9 @@ COSTS = {
     "coordinate": 5.0,  # each coordinate or its inverse: most laws are the same everywhere
     "time": 6.0,  # each unasked function of time, which could mimic any one trajectory
     "function": 3.0,  # each sine, cosine or inverse that the user did not ask for
+    "step": 4.0,  # a term that is absent before a switch, if switching is asked for
+    "edge": 0.0,  # the slope of a step in space, which puts the step inside a flux
+    "repeat": 6.0,  # each further copy of a term, which is a switch of its coefficient and pays only for its place
     "parameter": 6.0,  # each number fitted inside a token
     "implicit": 7.0,  # the left side's derivative as a factor on the right
     "freedom": 6.0,  # each order of the left side beyond the first
@@ -54,6 +57,7 @@ class Evidence(NamedTuple):
     allowed: Array  # (form, candidate)
     traits: Array  # (form, candidate, trait)
     left_traits: Array  # (form, trait)
+    steady: Array  # (candidate,): a label that the copies of a term share, whatever steps they have
     noise: Noise
     hints: Array  # (candidate,): how often to propose each; no part of the posterior
 
@@ -66,12 +70,13 @@ def equation_terms(evidence: Evidence) -> None:
     form = numpyro.sample("form", dist.Categorical(logits=jnp.zeros(forms)))
     numpyro.factor("left_simplicity", -evidence.left_traits[form] @ costs)
     count = numpyro.sample("count", truncated_poisson(EXPECTED_TERMS, least=0, most=SLOTS))
+    alive = jnp.arange(SLOTS) < count
     with numpyro.plate("slot", SLOTS):
         term = numpyro.sample("term", dist.Categorical(logits=jnp.zeros(candidates)))
-        numpyro.factor("simplicity", -evidence.traits[form, term] @ costs)
+        cost = shared_costs(evidence.traits[form, term] @ costs, evidence.steady[term], alive, COSTS["repeat"], jnp)
+        numpyro.factor("simplicity", -cost)
         share = numpyro.sample("share", dist.Cauchy(0.0, 1.0))
 
-    alive = jnp.arange(SLOTS) < count
     uses = jnp.zeros(candidates).at[term].add(alive)
     anchor = nearest_anchor(evidence, form, uses)
     possible = jnp.all(uses <= evidence.allowed[form]) & (evidence.form[anchor] == form)
@@ -79,6 +84,12 @@ def equation_terms(evidence: Evidence) -> None:
     chi_square = evidence.total[anchor] + shares @ (evidence.gram[anchor] @ shares - 2 * evidence.cross[anchor])
     misfit = deviance(chi_square, evidence.noise, jnp) + evidence.offset[anchor]
     numpyro.factor("fit", jnp.where(possible, -misfit / 2, -jnp.inf))
+
+
+def shared_costs(costs: Any, steady: Any, alive: Any, repeat: Any, arrays: ModuleType = np) -> Any:
+    """Each term's part of what its copies cost together: the cheapest of them, and `repeat` for each other one."""
+    copies = ((steady == steady[:, None]) & alive) | arrays.eye(len(costs), dtype=bool)
+    return repeat + (arrays.where(copies, costs, arrays.inf).min(1) - repeat) / copies.sum(1)
 
 
 def nearest_anchor(evidence: Evidence, form: Any, uses: Array) -> Array:

@@ -22,6 +22,7 @@ Ranges = tuple[tuple[str, tuple[float, float]], ...]
 @click.option("--max-order", type=int, help="The highest derivative. By default 2 in time and 4 in space.")
 @click.option("--token", multiple=True, help="An expression or a column that terms may hold, such as 1/x.")
 @click.option("--parameter", type=Range(), multiple=True, help="The range of a number to fit in a token.")
+@click.option("--switching", metavar="COORDINATE", help="Let the coefficients jump along this coordinate, such as t.")
 def discover(
     data: str,
     coords: str | None,
@@ -31,6 +32,7 @@ def discover(
     max_order: int | None,
     token: tuple[str, ...],
     parameter: Ranges,
+    switching: str | None,
     seed: int,
 ) -> "Result":
     """Find the equations that DATA obeys, their rivals and how sure they are."""
@@ -49,6 +51,7 @@ def discover(
         max_order=max_order,
         tokens=token,
         parameters=dict(parameter),
+        switching=switching,
         seed=seed,
     )
 

@@ -1,9 +1,10 @@
 """`discover`: from measurements to the equations that they obey."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from saltus.discovery.measurements import Measurements, measure, names_in
 from saltus.discovery.report import report
@@ -24,6 +25,7 @@ from saltus.reading import Data
 from saltus.runtime import running
 
 TIME_ORDER, SPACE_ORDER, MOST_ORDER = 2, 4, 6
+Ranges = Mapping[str, tuple[float, float]]
 
 
 def discover(
@@ -34,7 +36,8 @@ def discover(
     records: str | Sequence[str] | None = None,
     max_order: int | None = None,
     tokens: str | Sequence[str] = (),
-    parameters: Mapping[str, tuple[float, float]] | None = None,
+    parameters: Ranges | None = None,
+    switching: str | None = None,
     priors: Priors | None = None,
     model: Callable[..., None] = equation_terms,
     seed: int = 0,
@@ -60,6 +63,8 @@ def discover(
         Further factors for terms, such as "1/x" or "exp(-k*u)". A bare column's name makes it a known input.
     parameters
         The range of each number to be fitted inside a token, such as {"k": (0.1, 10)}.
+    switching
+        A coordinate along which the coefficients may jump, such as "t". A term may be absent from some regimes.
     priors
         Replacements for the priors of `saltus.models.equation_terms`, by site name: "count" or "share".
     model
@@ -67,16 +72,27 @@ def discover(
     """
     texts = listed(tokens)
     measured = measure(data, names_in(coords), names_in(fields), names_in(records), texts)
-    vocabulary, model = _vocabulary(measured, max_order, texts, parameters or {}), with_priors(model, priors)
-    rng, found = np.random.default_rng(seed), []
+    _check_options(measured, max_order, parameters or {}, switching)
+    model, rng, found = with_priors(model, priors), np.random.default_rng(seed), []
     # Trial equations may overflow; a fit that is not finite is refused.
     with running(len(measured.fields) + 1, progress=progress) as bar, np.errstate(all="ignore"):
         bar.set_description("Searching for equations")
-        for likelihood in _likelihoods(measured, vocabulary):
+        for likelihood in _likelihoods(measured, max_order, texts, parameters or {}, switching):
             bar.update()
             explore(explorer := Explorer(likelihood, model, rng))
             found.append((explorer, explorer.sample()))
+    jumps, coefficients = None, dict[str, Any]()
+    if switching is not None:
+        from saltus.discovery.switching import with_jumps  # the jump pipeline is slow to import
+
+        found, jumps, coefficients = with_jumps(measured, found, measured.coords.index(switching), seed, progress)
+    with np.errstate(all="ignore"):
         groups, summary = report(measured, found)
+    if switching is not None:
+        summary["coefficients"] = coefficients
+    if jumps:
+        groups |= {f"jumps{node.path}": node.to_dataset(inherit=False) for node in jumps.tree.subtree}
+        summary["warnings"] += jumps.warnings
     settings = {
         "coords": measured.coords,
         "time": measured.coords[measured.time],
@@ -84,16 +100,14 @@ def discover(
         "inputs": measured.inputs,
         "records": len(measured.records),
         "tokens": texts,
-        "seed": seed,
+        "switching": switching,
+        "seed": int(seed),
     }
     return Discovery.build(groups, summary=summary, settings=settings)
 
 
-def _vocabulary(
-    data: Measurements, max_order: int | None, tokens: Sequence[str], parameters: Mapping[str, tuple[float, float]]
-) -> Vocabulary:
-    in_space = len(data.coords) > 1
-    most = MOST_ORDER if in_space else DEGREE - 1
+def _check_options(data: Measurements, max_order: int | None, parameters: Ranges, switching: str | None) -> None:
+    most = MOST_ORDER if len(data.coords) > 1 else DEGREE - 1
     if max_order is not None and max_order not in range(1, most + 1):
         raise InputError(f"The highest order must be a whole number from 1 to {most}, not {max_order}.")
     for name, ends in parameters.items():
@@ -101,28 +115,40 @@ def _vocabulary(
             raise InputError(f"The parameter {name!r} needs two finite ends in rising order, not {ends!r}.")
         if name in (*data.coords, *data.fields, *data.inputs):
             raise InputError(f"The parameter {name!r} has the name of a column.")
-    orders = [int(max_order or SPACE_ORDER)] * len(data.coords)
-    orders[data.time] = int(max_order) if max_order and not in_space else min(orders[0], TIME_ORDER)
-    counts = [max(len(pd.unique(record[:, axis])) for record in data.records) for axis in range(len(data.coords))]
-    return Vocabulary(
+    if switching is not None and switching not in data.coords:
+        raise InputError(f"The law can switch along a coordinate ({', '.join(data.coords)}), not {switching!r}.")
+    if switching is not None and len(data.records) > 1:
+        raise InputError(f"Switching needs one record, and the data has {len(data.records)}. Keep the rows of one.")
+
+
+def _likelihoods(
+    data: Measurements, max_order: int | None, tokens: Sequence[str], parameters: Ranges, switching: str | None
+) -> list[Likelihood]:
+    """One for a whole system in time alone, or one for each field in space."""
+    axes, count = len(data.coords), len(data.fields)
+    orders = [int(max_order or SPACE_ORDER)] * axes
+    orders[data.time] = int(max_order) if max_order and axes == 1 else min(orders[0], TIME_ORDER)
+    vocabulary = functools.partial(
+        Vocabulary,
         data.coords,
         data.fields,
         data.inputs,
         time=data.time,
         orders=orders,
         ranges=data.ranges,
-        counts=counts,
+        switching=None if switching is None else data.coords.index(switching),
         texts=tokens,
         parameters=parameters,
     )
-
-
-def _likelihoods(data: Measurements, vocabulary: Vocabulary) -> list[Likelihood]:
-    """One for a whole system in time alone, or one for each field in space."""
-    axes, count = len(data.coords), len(data.fields)
     if axes == 1:
-        paths = [(own[:, 0], own[:, 1 : 1 + count], dict(zip(data.inputs, own.T[1 + count :]))) for own in data.records]
-        return [PathLikelihood(vocabulary, Paths(paths))]
+        paths = Paths(
+            [(own[:, 0], own[:, 1 : 1 + count], dict(zip(data.inputs, own.T[1 + count :]))) for own in data.records]
+        )
+        noise = [float(np.median(paths.spread[paths.field == field])) for field in range(count)]
+        most = max(min(len(np.unique(own[:, 0])), basis.size) for own, basis in zip(data.records, paths.bases))
+        return [PathLikelihood(vocabulary(noise=noise, counts=[most]), paths)]
     gridded = [dict(zip(data.fields + data.inputs, sheets(own[:, :axes], own[:, axes:]))) for own in data.records]
-    records = [Record(vocabulary, own, MOST_CELLS / len(gridded) ** 0.5) for own in gridded]
+    first = [gridded[0][name] for name in data.fields]
+    words = vocabulary(noise=[sheet.noise for sheet in first], counts=first[0].values.shape)
+    records = [Record(words, own, MOST_CELLS / len(gridded) ** 0.5) for own in gridded]
     return [WindowLikelihood(name, records) for name in data.fields]

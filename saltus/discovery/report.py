@@ -98,8 +98,10 @@ def _summarise(
         equations.append({"field": name, "left": left, "right": right, "probability": float(counts[kind] / kinds.size)})
     best, warnings = equations[0], summary["warnings"]
     if not best["right"] or unexplained > MOST_UNEXPLAINED:
-        reason = "its changes cannot be told from noise, or no term explains them"
-        warnings.append(f"No equation found for {name}: {reason}. More readings, other fields or tokens may help.")
+        warnings.append(
+            f"No equation found for {name}: its changes cannot be told from noise, or no term explains them. "
+            "More readings, other fields or tokens may help, or switching if the law may have changed."
+        )
         return
     summary["equations"].append(best)
     summary["rivals"] += [rival for rival in equations[1:] if rival["probability"] >= LEAST_PROBABILITY]
@@ -143,6 +145,8 @@ def _parameters(explorer: Explorer) -> dict[str, dict[str, float]]:
     fit, found = explorer.best.fit, {}
     tangents = fit.tangents(explorer.likelihood.vocabulary)
     for name, column in tangents.items():
+        if name in explorer.likelihood.vocabulary.switches:
+            continue
         frame = np.linalg.qr(np.column_stack([fit.own, *(own for key, own in tangents.items() if key != name)]))[0]
         sd = inflation(fit.chi_square, explorer.likelihood.noise) ** 0.5 / np.linalg.norm(
             column - frame @ (frame.T @ column)

@@ -1,7 +1,8 @@
 """What `discover` returns."""
 
 import functools
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +17,10 @@ if TYPE_CHECKING:
 
     from saltus.discovery.network import Network
     from saltus.discovery.simulate import Simulation
+    from saltus.jumps.result import JumpFit
 
+# The width of a step in an equation's text, as a share of its axis: the finest that the solver resolves with ease.
+TIME_STEP, SPACE_STEP = 1e-4, 4e-3
 COLUMNS = ["mean", "sd", "low", "high"]
 
 
@@ -34,13 +38,58 @@ def _mean_text(equation: Mapping[str, Any], digits: int = 4) -> str:
     return equation_text(equation["left"], {term: own["mean"] for term, own in equation["right"].items()}, digits)
 
 
+def segments(fit: "JumpFit", name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Draws of a coefficient's level in each segment, and of the places between them, one row to a draw."""
+    posterior, sequence = fit.tree["posterior"], fit.to_dict()["coefficients"][name]["sequence"]
+    levels = np.concatenate(posterior[f"{name}_level"].to_numpy())[:, sequence]
+    places = np.concatenate(posterior[f"{name}_jump"].to_numpy()) if sequence[1:] else levels[:, :0]
+    return levels, np.where(np.isnan(places), np.nanmedian(places, 0), places) if places.size else places
+
+
 class Discovery(Result):
     """The posterior over equations. Coefficients are in the data's units."""
 
     @property
     def equations(self) -> list[str]:
         """The most probable equation for each field that has one, as text for `saltus.solve`."""
+        if self.jumps:
+            return self._stepped(np.median)
         return [_mean_text(equation, 8) for equation in self.to_dict()["equations"]]
+
+    @functools.cached_property
+    def jumps(self) -> "JumpFit | None":
+        """With `switching`, the best equations as `find_jumps` fitted them."""
+        if "jumps" not in self.tree:
+            return None
+        from saltus.jumps.result import JumpFit
+
+        return JumpFit.from_tree(self.tree.children["jumps"].copy())
+
+    def _stepped(self, pick: Callable[[np.ndarray], Any]) -> list[str]:
+        """The switching equations, with each level and place as `pick` takes it from the draws."""
+        assert self.jumps
+        coord, texts = self.settings["switching"], self.jumps.settings["equation"]
+        width = float(np.ptp(self.record()[0][coord].to_numpy()))
+        width *= TIME_STEP if coord == self.settings["time"] else SPACE_STEP
+        for name in self.jumps.settings["unknowns"]:
+            levels, places = ([float(pick(own)) for own in part.T] for part in segments(self.jumps, name))
+            steps = (
+                f" + {rise / 2:.8g}*(1 + tanh(({coord} - {place:.12g})/{width:.3g}))"
+                for rise, place in zip(np.diff(levels), places)
+            )
+            value = f"({levels[0]:.8g}{''.join(steps)})".replace("+ -", "- ").replace("- -", "+ ")
+            texts = [re.sub(rf"\b{name}\b", value, text) for text in texts]
+        return texts
+
+    def sample(self, count: int = 30, *, seed: int = 0) -> list[list[str]]:
+        """Systems of equations, as texts: from the network, or with `switching` from the posterior of the jumps."""
+        systems = self.network.sample(count, seed=seed)
+        if not self.jumps:
+            return systems
+        if not all(entry["stepwise"] for entry in self.to_dict()["coefficients"].values()):
+            raise InputError("A coefficient drifts, which the text of an equation cannot show. See jumps.predict.")
+        shares = np.random.default_rng(seed).random(count)
+        return [self._stepped(lambda draws, share=share: draws[int(share * len(draws))]) for share in shares]  # type: ignore[misc]
 
     @property
     def rivals(self) -> pd.DataFrame:
@@ -87,12 +136,16 @@ class Discovery(Result):
 
     def headline(self) -> str:
         summary = self.to_dict()
-        lines = [f"{_mean_text(own)}   (probability {own['probability']:.2f})" for own in summary["equations"]]
+        texts = self.jumps.settings["equation"] if self.jumps else map(_mean_text, summary["equations"])
+        lines = [f"{text}   (probability {own['probability']:.2f})" for text, own in zip(texts, summary["equations"])]
+        lines += [self.jumps.headline()] if self.jumps else []
         rivals = [own for own in summary["rivals"] if own["probability"] >= 0.05]
         lines += [f"Rival: {_mean_text(own)}   (probability {own['probability']:.2f})" for own in rivals]
         return "\n".join(lines) or "No equation found."
 
     def table(self) -> pd.DataFrame:
+        if self.jumps:
+            return self.jumps.table()
         summary = self.to_dict()
         rows = {f"{own['left']}: {term}": value for own in summary["equations"] for term, value in own["right"].items()}
         rows |= summary["parameters"]

@@ -97,7 +97,7 @@ def simulate(fit: "Discovery", count: int, record: int, seed: int) -> Simulation
     shown = smoothed[fields].thin({name: -(-smoothed.sizes[name] // MOST_POINTS[len(coords)]) for name in coords})
     points = np.stack(np.meshgrid(*(shown[name] for name in coords), indexing="ij"), -1)
     data = np.stack([shown[name].transpose(*coords) for name in fields])
-    systems, solved = fit.network.sample(count, seed=seed), []
+    systems, solved = fit.sample(count, seed=seed), []
     with threadpool_limits(1, user_api="blas"):
         for system in systems:
             values = _solve(system, readings, settings, points.reshape(-1, len(coords))).reshape(data.shape)
