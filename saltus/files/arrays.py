@@ -30,8 +30,12 @@ def from_xarray(data: "xr.Dataset | xr.DataArray", source: Source) -> pd.DataFra
     for name, variable in data.variables.items():
         if unit := str(variable.attrs.get("units", "")):
             source.units[str(name)] = unit
-    table = data.to_dataframe()
-    return table.drop(columns=list(data.dims), errors="ignore").reset_index()
+    table, axes = data.to_dataframe(), list(data.dims)
+    # An axis with no index comes as a column, beside an index that only counts.
+    table = table.reset_index([name for name in axes if name not in table]).reset_index(drop=True)
+    if len(axes) > 1 and (bare := [str(name) for name in axes if name not in data.variables]):
+        source.notes.append(f"The data gives no values for {', '.join(bare)}, which is counted from 0.")
+    return table[axes + [name for name in table if name not in axes]]
 
 
 def from_arrays(arrays: Mapping[str, Any], axes: Sequence[str] | None) -> pd.DataFrame:

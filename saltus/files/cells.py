@@ -128,9 +128,13 @@ def _as_numbers(cells: np.ndarray, decimal: str | None, semicolons: bool) -> np.
                         "one, with --decimal (decimal= in saltus.read)."
                     )
             decimal = "."
-    if not set("_." if decimal == "," else "_,").intersection(joined):
+    if "_" not in joined and ("." if decimal == "," else ",") not in joined:
         with contextlib.suppress(ValueError):  # plain numbers, which is ten times quicker
-            return _whole(np.array([float(cell.replace(",", ".") or "nan") for cell in cells]), decimal in joined)
+            plain = np.where(cells == "", "nan", cells)
+            return _whole(
+                np.array([cell.replace(",", ".") for cell in plain] if "," in joined else plain, float),
+                decimal in joined,
+            )
     values = [math.nan if is_empty(cell) else number(cell, decimal) for cell in cells]
     if None in values:
         return np.array([cell.strip() if own is None else own for cell, own in zip(cells, values)], dtype=object)

@@ -1,5 +1,6 @@
 """Dates, times of day and durations."""
 
+import functools
 import re
 import warnings
 
@@ -18,6 +19,7 @@ _NAMED = re.compile(
     r"[- ]\d[-+\d ,:.]*([ap]m|utc|z)?",
     re.IGNORECASE,
 )
+_ZONE = re.compile(r":\d\d[.\d]* ?(Z|UTC|[-+][\d:]+|)$")
 _CLOCK = re.compile(r"(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([AaPp][Mm])?")
 
 
@@ -95,17 +97,24 @@ def _dates(cells: list[str], order: str | None) -> pd.DatetimeIndex:
 def _iso(cell: str, match: re.Match[str] | None, order: str) -> str | None:
     if not match:
         return cell if _MONTH.fullmatch(cell) or _NAMED.fullmatch(cell) else None
-    parts = dict(zip("ymd" if len(match[1]) == 4 else order, match.group(1, 3, 4)))
+    day, clock = _day(match.group(1, 3, 4), order), match[5]
+    if not (day and clock):
+        return day
+    return f"{day} {clock.replace('.', ':', 2) if '.' in clock[:3] else clock}".replace(",", ".")
+
+
+@functools.lru_cache(maxsize=4096)
+def _day(written: tuple[str, ...], order: str) -> str | None:
+    parts = dict(zip("ymd" if len(written[0]) == 4 else order, written))
     year, month, day = (int(parts[letter]) for letter in "ymd")
     if len(parts["y"]) < 4:
         year += 2000 if year < 69 else 1900
-    clock = re.sub(r"^(\d\d?)\.(\d\d)\.(\d\d)", r"\1:\2:\3", match[5] or "").replace(",", ".")
-    return f"{year:04}-{month:02}-{day:02} {clock}".strip() if 0 < month <= 12 and 0 < day <= 31 else None
+    return f"{year:04}-{month:02}-{day:02}" if 0 < month <= 12 and 0 < day <= 31 else None
 
 
 def _parsed(cells: list[str | None]) -> pd.DatetimeIndex:
     """With NaT for what is no date. Dates with several offsets from UTC, as across a change of clocks, go to UTC."""
-    zones = {zone[1] for cell in cells if cell and (zone := re.search(r":\d\d[.\d]* ?(Z|UTC|[-+][\d:]+|)$", cell))}
+    zones = {zone[1] for cell in cells if cell and (zone := _ZONE.search(cell))}
     if "" in zones and len(zones) > 1:
         raise InputError("holds some times with an offset from UTC and some without.")
     options = {"errors": "coerce", "utc": len(zones) > 1}
