@@ -24,7 +24,7 @@ def markov_switching(y: Array, scale: Scale, *, slots: int) -> None:
             level = numpyro.sample("level", dist.Normal(scale.middle, scale.span / 2))
             precision = numpyro.sample("precision", dist.Gamma(2.0, noise))
     with numpyro.plate("next", slots), numpyro.plate("regime", slots):
-        weight = numpyro.sample("weight", dist.Gamma(0.5, stickiness))
+        weight = numpyro.sample("weight", dist.Gamma(0.5, stickiness + scale.stay.max()))
 
     # Without the floor, a regime could shrink without limit onto one repeated value.
     spread = jnp.sqrt((1 / precision + scale.floor**2) / (1 - memory**2))

@@ -20,6 +20,7 @@ import saltus
 from saltus.__main__ import main
 from saltus.models.hidden import Mixture
 from saltus.regimes.draws import Draws
+from saltus.regimes.sampling import leaders
 from saltus.regimes.starts import pilot
 
 STATES = np.repeat([0, 1, 0, 1], [120, 80, 100, 100])
@@ -93,9 +94,34 @@ def test_rounded_readings_are_not_a_regime_for_each_value():
     assert find(np.round(noise(3))).k == 1
 
 
+def test_a_code_for_a_missing_value_does_not_hide_the_regimes():
+    y = 3 * STATES + noise(10)
+    y[[0, 77]] = 9.9e37, -9999
+    found = find(y)
+    assert_covers(found.to_dict()["levels"], [0, 3])
+    np.testing.assert_allclose(found.changes, CHANGES, atol=2)
+
+
+def test_only_a_hopeless_chain_is_restarted():
+    # An overfitted chain leads a little, and the chain with one regime trails by far.
+    sources = leaders(np.array([-900.0, -450.0, -500.0, -510.0]), np.array([1, 10, 3, 3]), (1000, 1))
+    assert sources.tolist() == [2, 1, 2, 3]
+
+
 def test_a_wandering_series_is_flagged_and_read_coarsely():
     with pytest.warns(saltus.SaltusWarning, match="trends or wanders"):
         assert find(np.cumsum(noise(4))).k <= 3
+
+
+def test_a_trend_is_not_sliced_into_regimes():
+    with pytest.warns(saltus.SaltusWarning, match="straight line"):
+        assert find(np.arange(400) + np.cumsum(noise(8))).k == 1
+
+
+def test_a_wandering_series_keeps_a_lasting_shift_and_drops_passing_ones():
+    y = np.cumsum(noise(9)) + 100 * (np.arange(400) >= 250) + 60 * (np.arange(400) % 50 > 46)
+    with pytest.warns(saltus.SaltusWarning, match="trends or wanders"):
+        np.testing.assert_allclose(find(y).changes, [250], atol=4)
 
 
 def test_command(tmp_path):

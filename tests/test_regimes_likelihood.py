@@ -108,7 +108,7 @@ class Geweke(RegimeMoves):
 def test_geweke_joint_distribution_of_the_markov_model():
     # The default priors on these sites are too wide for a short chain to cover.
     swaps = {"noise": dist.Gamma(4.0, 4.0), "outliers": dist.Beta(2.0, 8.0), "stickiness": dist.LogNormal(0.0, 0.5)}
-    scale = Scale(*np.array([0.0, 2.0, 0.0, 1.0, 0.1, 1.0])[:, None] * np.ones(2))
+    scale = Scale(*np.array([0.0, 2.0, 0.0, 1.0, 0.1, 1.0, 0.0])[:, None] * np.ones(2))
     kernel = BirthDeath(with_priors(functools.partial(markov_switching, slots=4), swaps), Geweke())
     draws = run_chains(kernel, (np.zeros((5, 2)), scale), [{}], np.random.default_rng(0), draws=8000, thin=1, effort=0)
     z = {name: value[0, 200:] for name, value in draws.items()}

@@ -17,9 +17,10 @@ from saltus.models.mixture import gaussian_mixture
 from saltus.models.priors import Priors, with_priors
 from saltus.models.scale import Scale
 from saltus.reading import Data, numbers, read_table
+from saltus.regimes.problem import Problem
 from saltus.regimes.report import report
 from saltus.regimes.result import RegimeFit
-from saltus.regimes.sampling import Problem, sample
+from saltus.regimes.sampling import sample
 from saltus.runtime import running
 
 Model = Callable[..., None]
@@ -73,11 +74,13 @@ def find_regimes(
     if k and k > slots:
         raise InputError(f"k is {k}, but max_k allows only {slots} regimes.")
 
-    problem = Problem(BirthDeath(with_priors(_bound(function, slots), priors), RegimeMoves()), y, Scale.of(y))
+    scale = Scale.without_spikes(y) if model == "markov" else Scale.of(y)
+    problem = Problem(BirthDeath(with_priors(_bound(function, slots), priors), RegimeMoves()), y, scale)
     with running(3, progress=progress) as bar:
         bar.set_description("Sampling regimes", refresh=False)
-        coarsen = model == "markov" and "memory" not in (priors or {})
-        problem, found = sample(problem, np.random.default_rng(seed), bar, draws=draws, k=k, coarsen=coarsen)
+        coarsen, rescue = model == "markov" and "memory" not in (priors or {}), isinstance(model, str) and not priors
+        rng = np.random.default_rng(seed)
+        problem, found = sample(problem, rng, bar, draws=draws, k=k, coarsen=coarsen, rescue=rescue)
         bar.update()
         groups, summary = report(problem, found, names)
     settings = {

@@ -1,11 +1,13 @@
 """The figure of a regime fit."""
 
+import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from saltus.models.scale import Scale
 from saltus.regimes.result import RegimeFit
 
 # Okabe and Ito's colours and then Paul Tol's, both safe for colour-blind readers.
@@ -17,7 +19,8 @@ def overview(fit: RegimeFit) -> Figure:
     """The data by regime, a panel for each of the first columns, over p(K) and the traces of K and the levels."""
     y = fit.tree["observed_data"]["y"]
     names = [str(name) for name in y["column"].to_numpy()[:MOST_COLUMNS]]
-    figure = Figure(figsize=(11, 3.4 + 2.8 * len(names)), layout="constrained")
+    # A notebook draws figures only once pyplot has made one, and would show an open one a second time.
+    plt.close(figure := plt.figure(figsize=(11, 3.4 + 2.8 * len(names)), layout="constrained"))
     grid = figure.add_gridspec(len(names) + 1, 3)
     colours = np.resize(COLOURS, fit.k)
     draw = _series if "transition" in fit.posterior else _histogram
@@ -44,6 +47,8 @@ def _series(axes: Axes, fit: RegimeFit, y: np.ndarray, column: int, name: str, c
     axes.scatter(rows, y[rows], c=colours[fit.states[rows]], s=size, linewidths=0, rasterized=True)
     level = fit.posterior["level"].mean(("chain", "draw")).to_numpy()[:, column]
     axes.step(rows, level[fit.states[rows]], where="mid", color="black", linewidth=0.6)
+    scale = Scale.without_spikes(y[:, None])
+    axes.set_ylim(scale.middle[0] - 0.55 * scale.span[0], scale.middle[0] + 0.55 * scale.span[0])
     axes.set_xlabel("row (the line is the regime's level)")
     axes.set_ylabel(name, parse_math=False)
 

@@ -6,8 +6,9 @@ import numpy as np
 import xarray as xr
 
 from saltus.regimes.draws import KEPT, Draws
-from saltus.regimes.sampling import Problem, wanders
+from saltus.regimes.problem import Problem
 from saltus.regimes.states import row_states
+from saltus.regimes.trends import wanders
 from saltus.result import estimate
 
 DRAWN = ("chain", "draw")
@@ -75,14 +76,23 @@ def _posterior(problem: Problem, found: Draws, names: list[str]) -> xr.Dataset:
 
 
 def _warnings(problem: Problem, found: Draws, posterior: xr.Dataset) -> list[str]:
-    warnings = []
-    if wandering := ", ".join(map(repr, posterior["column"].to_numpy()[problem.scale.memory < 1].tolist())):
+    def named(columns: np.ndarray) -> str:
+        return ", ".join(map(repr, posterior["column"].to_numpy()[columns].tolist()))
+
+    warnings, scale = [], problem.scale
+    if straight := named(scale.straight):
+        warnings.append(
+            f"The series {straight} follows a trend, which a straight line fits far better than steps do. It marks no"
+            " regimes, and its level and spread mean little. Regimes in the differences between rows may say more."
+        )
+    if wandering := named(scale.wanders & ~scale.straight):
         warnings.append(
             f"The series {wandering} trends or wanders, so it has no steady regimes. This result marks only its broad"
             " shifts of level: K describes them, and the spreads are set to about the size of the whole series."
             " Regimes in the differences between rows may say more."
         )
-    elif "memory" in posterior and wanders(posterior["memory"].mean(DRAWN).to_numpy(), len(problem.y)).any():
+    steady = "memory" in posterior and not scale.wanders.any()
+    if steady and wanders(posterior["memory"].mean(DRAWN).to_numpy(), len(problem.y)).any():
         warnings.append("The noise is close to a random walk or a trend, so the levels mean little.")
     if found.disagreement > 0.3:
         modes = ", ".join(str(k) for k in found.dwell.mean(1).argmax(1))

@@ -1,75 +1,44 @@
 """Running the chains for a series: from low and high counts, and for as long as the answer needs."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
-
-import jax
 import numpy as np
 from tqdm import tqdm
 
 from saltus.inference.chains import last_values, run_chains
-from saltus.inference.kernel import BirthDeath
-from saltus.inference.regimes import RegimeMoves
-from saltus.inference.slots import Slots
-from saltus.inference.target import Values
 from saltus.models.scale import Scale
 from saltus.regimes.draws import Draws
+from saltus.regimes.problem import Problem
 from saltus.regimes.starts import first_values, pilot
+from saltus.regimes.states import log_likelihoods
+from saltus.regimes.trends import rescaled
 
 # Draws for each call of the compiled sampler.
 BLOCK = 25
 WARM_UP = 150
-# Series are padded to one of these lengths, or beyond them to a power of two.
-SIZES = (128, 1024, 4096, 16384)
 # A longer series warms up on excerpts of this length for this many sweeps, and then on the whole for one block.
 PILOT_ROWS, PILOT = 4096, 100
-
-
-class Layout(NamedTuple):
-    blank: dict[str, np.ndarray]  # a state full of NaN
-    plates: dict[str, tuple[str, ...]]  # the names of each latent site's axes
-
-
-@dataclass(frozen=True)
-class Problem:
-    """A kernel and the series that it runs on."""
-
-    kernel: BirthDeath
-    y: np.ndarray
-    scale: Scale
-
-    def args(self, y: np.ndarray | None = None) -> tuple[np.ndarray, Scale]:
-        """The model's arguments, for the series or a shorter one. Padding lets similar series share a compilation."""
-        y = self.y if y is None else y
-        size = next((size for size in SIZES if size >= len(self.y)), 2 ** int(np.ceil(np.log2(len(self.y)))))
-        return np.pad(y, ((0, size - len(y)), (0, 0)), constant_values=np.nan), self.scale
-
-    @cached_property
-    def layout(self) -> Layout:
-        target, plates = self.kernel.target(self.args(), {}), {}
-
-        def start() -> Values:
-            z = RegimeMoves().start({}, target).z
-            for name, site in Slots(target, z).latent.items():
-                named = {plate.dim: plate.name for plate in site["cond_indep_stack"]}
-                plates[name] = tuple(named.get(axis, f"{name}_axis{-axis}") for axis in range(-z[name].ndim, 0))
-            return z
-
-        return Layout({name: np.full(value.shape, np.nan) for name, value in jax.eval_shape(start).items()}, plates)
+# Chains in one mode differ in log likelihood by less than this.
+HOPELESS = 30.0
 
 
 def sample(
-    problem: Problem, rng: np.random.Generator, bar: tqdm, *, draws: int | None, k: int | None, coarsen: bool
+    problem: Problem,
+    rng: np.random.Generator,
+    bar: tqdm,
+    *,
+    draws: int | None,
+    k: int | None,
+    coarsen: bool,
+    rescue: bool,
 ) -> tuple[Problem, Draws]:
     """Warm up, and then take `draws` for each chain, or by default enough to settle the count and the levels.
 
-    With `coarsen`, a series whose noise turns out to be a random walk starts again under `Scale.coarse`. The problem
-    returned is the one that the draws belong to.
+    With `coarsen`, a series that turns out to trend or wander starts again on another scale. The problem returned is
+    the one that the draws belong to. With `rescue`, which needs vague priors, a chain that the warm-up leaves far
+    behind goes on from the best one's state.
     """
     blank, rows = problem.layout.blank, len(problem.y)
     markov = blank["weight"].ndim == 2
-    state = [blank | values for values in first_values(problem.y, blank, len(blank["weight"]), rng)]
+    state = [blank | values for values in first_values(problem.scale.clip(problem.y), blank, len(blank["weight"]), rng)]
 
     def advance(args: tuple[np.ndarray, Scale], blocks: int) -> list[dict[str, np.ndarray]]:
         nonlocal state
@@ -84,10 +53,14 @@ def sample(
     if long := rows > PILOT_ROWS:
         advance(problem.args(pilot(problem.y, PILOT_ROWS)), PILOT // BLOCK)
     warm = advance(args, 1 if long else WARM_UP // BLOCK)[-1]
-    if coarsen and (columns := wanders(np.median(warm["memory"], (0, 1)), rows)).any():
-        return sample(
-            replace(problem, scale=problem.scale.coarse(columns, rows)), rng, bar, draws=draws, k=k, coarsen=False
-        )
+    if coarsen and (again := rescaled(problem, Draws(warm, markov=markov))):
+        return sample(again, rng, bar, draws=draws, k=k, coarsen=True, rescue=rescue)
+    if rescue:
+        counts = Draws(warm, markov=markov).count[:, -1]
+        sources = leaders(log_likelihoods(problem, state), counts, problem.y.shape)
+        if (sources != np.arange(len(state))).any():
+            state = [state[source] for source in sources]
+            advance(args, 1)
     bar.update()
 
     most = -(-(draws or _affordable(rows, markov)) // BLOCK)
@@ -100,9 +73,16 @@ def sample(
         blocks += advance(args, min(len(blocks) // 4, most - len(blocks)))
 
 
-def wanders(memory: np.ndarray, rows: int) -> np.ndarray:
-    """Whether noise with this correlation is strong and passes for a random walk, by Dickey and Fuller's test at 1%."""
-    return (memory > 0.8) & (rows * (1 - memory) < 20)
+def leaders(log_likelihood: np.ndarray, counts: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """For each chain, the chain to go on from: itself, unless it is stuck where the posterior has no mass.
+
+    Such a chain would lend its count a quarter of the probability. The best chain pays for each regime that it has
+    more, at twice the rate of the Bayesian information criterion for a level and a spread in each column and two odds.
+    """
+    score = log_likelihood - counts * (2 * shape[1] + 2) * np.log(shape[0])
+    best = score.argmax()
+    behind = np.minimum(score[best] - score, log_likelihood[best] - log_likelihood)
+    return np.where(behind > HOPELESS, best, np.arange(len(score)))
 
 
 def _affordable(rows: int, markov: bool) -> int:

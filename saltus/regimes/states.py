@@ -11,7 +11,7 @@ from saltus.inference.lean import lean_jit, part
 from saltus.inference.slots import COUNTS, Slots
 from saltus.inference.target import Target, Values
 from saltus.regimes.draws import Draws
-from saltus.regimes.sampling import Problem
+from saltus.regimes.problem import Problem
 
 # Rows times draws: the most log likelihoods that a result keeps, and the most work spent on the rows' regimes.
 LIKELIHOODS, SMOOTHINGS = 5_000_000, 1_000_000
@@ -23,6 +23,17 @@ def _smooth(model: Callable[..., None], args: Any, z: Values) -> tuple[Array, Ar
 
 
 _compiled = lean_jit(_smooth, static=1, effort=1)
+
+
+def log_likelihoods(problem: Problem, states: list[dict[str, np.ndarray]]) -> np.ndarray:
+    """The log density of the whole series at each of the chains' states."""
+    args = jax.device_put(problem.args())
+    return np.array([_smoothed(problem, args, z)[1].sum() for z in states])
+
+
+def _smoothed(problem: Problem, args: Any, z: dict[str, np.ndarray]) -> list[np.ndarray]:
+    sites = {name: z[name] for name in ("count", *problem.layout.plates)}
+    return [np.asarray(rows)[: len(problem.y)] for rows in _compiled(problem.kernel.model, args, sites)]
 
 
 def row_states(problem: Problem, found: Draws) -> tuple[np.ndarray, np.ndarray | None]:
@@ -38,7 +49,7 @@ def row_states(problem: Problem, found: Draws) -> tuple[np.ndarray, np.ndarray |
     for chain in range(shape[0]):
         for draw in range(0, shape[1], step):
             z = {name: value[chain, draw] for name, value in sites.items()}
-            smoothed, log_probs = map(np.asarray, _compiled(problem.kernel.model, args, z))
-            chances += smoothed[:rows, found.order[chain, draw]]
-            log_likelihood += [log_probs[:rows].copy()] if kept else []
+            smoothed, log_probs = _smoothed(problem, args, z)
+            chances += smoothed[:, found.order[chain, draw]]
+            log_likelihood += [log_probs.copy()] if kept else []
     return chances / chances.sum(1, keepdims=True), np.reshape(log_likelihood, (*shape, rows)) if kept else None
