@@ -8,11 +8,13 @@ from dataclasses import dataclass
 import sympy
 
 from saltus.equations.errors import InputError
-from saltus.equations.symbols import MAX_ORDER, Calculus, Form, add, jet, symbol
+from saltus.equations.symbols import MAX_ORDER, Calculus, Form, add, bounded, jet, symbol
 
 MAX_LENGTH = 2000
 MAX_NESTING = 20
 MAX_EXPONENT = 50
+EXACT = 10_000  # a larger numerator or denominator makes a float, since exact powers of it can fill the memory
+_NOT_FINITE = "A constant in it is infinite, complex or beyond the range of a float."
 FUNCTIONS = {
     name: getattr(sympy, name)
     for name in (
@@ -113,12 +115,12 @@ class Parser:
 
     def read(self, node: ast.expr, text: Text) -> Form:
         try:
-            form = self._form(node)
-        except RecursionError:
-            raise InputError(f"Cannot read {text.source!r}: it has too many terms.") from None
+            with bounded():
+                return self._form(node)
+        except ArithmeticError:
+            raise InputError(f"In {text.source!r}: {_NOT_FINITE}") from None
         except InputError as error:
             raise InputError(f"In {text.source!r}: {error}") from None
-        return form
 
     def plain(self, form: Form) -> sympy.Expr:
         if any(any(orders) and flux != 0 for orders, flux in form.items()):
@@ -145,7 +147,7 @@ class Parser:
             case ast.BinOp(left, ast.Div(), right):
                 return calculus.times(_finite(1 / self.plain(self._form(right))), self._form(left))
             case ast.BinOp(left, ast.Pow(), right):
-                base, exponent = self.plain(self._form(left)), self.plain(self._form(right))
+                base, exponent = (_inexact(self.plain(self._form(side))) for side in (left, right))
                 if exponent.is_number and abs(exponent) > MAX_EXPONENT:
                     raise InputError(f"An exponent is above the limit of {MAX_EXPONENT}.")
                 return {calculus.zero: _finite(base**exponent)}
@@ -154,7 +156,7 @@ class Parser:
                     raise InputError(f"{name} is followed by a bracket. Write a product with *.")
                 return self._name(name)
             case ast.Call(ast.Name(name), [argument], []) if name in FUNCTIONS:
-                return {calculus.zero: _finite(FUNCTIONS[name](self.plain(self._form(argument))))}
+                return {calculus.zero: _finite(FUNCTIONS[name](_inexact(self.plain(self._form(argument)))))}
             case ast.Call(ast.Name(name)):
                 raise InputError(f"{name}(...) is not one of the functions of one argument: {', '.join(FUNCTIONS)}.")
         raise InputError("Only numbers, names, + - * / ^, brackets and functions can stand in an equation.")
@@ -189,7 +191,12 @@ def _finite(expression: sympy.Expr) -> sympy.Expr:
     parts = [expression] if expression.is_number else [part for part in expression.args if part.is_number]
     for part in parts:
         if not (value := part.evalf()).is_Number or not value.is_finite or (value and not 1e-300 < abs(value) < 1e300):
-            raise InputError("A constant in it is infinite, complex or beyond the range of a float.")
+            raise InputError(_NOT_FINITE)
     if any(power.exp.is_number and abs(power.exp) > MAX_EXPONENT for power in expression.atoms(sympy.Pow)):
         raise InputError(f"An exponent is above the limit of {MAX_EXPONENT}.")
-    return expression
+    return _inexact(expression)
+
+
+def _inexact(expression: sympy.Expr) -> sympy.Expr:
+    long = [number for number in expression.atoms(sympy.Rational) if max(abs(number.p), number.q) > EXACT]
+    return expression.xreplace({number: sympy.Float(number, 17) for number in long})

@@ -4,7 +4,10 @@ A `Form` is a sum of derivatives of expressions, {orders: F} for the sum of d^or
 bracket only where the bracket holds an unknown that may jump along that axis; elsewhere the chain rule is applied.
 """
 
-from collections.abc import Mapping
+import itertools
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import sympy
@@ -16,6 +19,32 @@ Form = dict[Orders, sympy.Expr]
 
 MAX_ORDER = 8
 MAX_OPERATIONS = 2000  # in one expression, after the chain rule
+MAX_CALLS = 4_000_000  # of Python functions for one side of an equation, which take about four seconds
+
+
+class _Exhausted(BaseException):
+    """Not an Exception, which SymPy might catch."""
+
+
+@contextmanager
+def bounded() -> Iterator[None]:
+    """Stop algebra that runs away. SymPy's time can double with each nested function, so no limit on size bounds it.
+
+    Counting calls, unlike an alarm, works in any thread and does not depend on the machine's speed.
+    """
+    calls, earlier = itertools.count(), sys.gettrace()
+
+    def count(*_: object) -> None:
+        if next(calls) > MAX_CALLS:
+            raise _Exhausted
+
+    sys.settrace(count)
+    try:
+        yield
+    except (_Exhausted, RecursionError):
+        raise InputError("It is too involved to work out: it has too many terms or nested functions.") from None
+    finally:
+        sys.settrace(earlier)
 
 
 def symbol(name: str) -> sympy.Symbol:
@@ -71,7 +100,7 @@ class Calculus:
                 total += expression.diff(atom) * jet(name, raised(orders, axis))
         if sympy.count_ops(total) > MAX_OPERATIONS:
             raise InputError(f"A bracket's derivative expands to more than {MAX_OPERATIONS} operations.")
-        if total.has(sympy.DiracDelta):
+        if total.has(sympy.DiracDelta, sympy.Derivative):
             raise InputError("A step (sign, or the slope of abs) cannot be differentiated.")
         return total
 
@@ -106,9 +135,10 @@ class Calculus:
     def expand(self, form: Form) -> sympy.Expr:
         """The strong form, for unknowns that are smooth."""
         total = sympy.S.Zero
-        for orders, flux in form.items():
-            for axis, order in enumerate(orders):
-                for _ in range(order):
-                    flux = self.chain_rule(flux, axis)
-            total += flux
+        with bounded():
+            for orders, flux in form.items():
+                for axis, order in enumerate(orders):
+                    for _ in range(order):
+                        flux = self.chain_rule(flux, axis)
+                total += flux
         return total
