@@ -34,7 +34,7 @@ class Normal:
     def __init__(
         self, matrix: sparse.csr_array, ridge: np.ndarray, order: np.ndarray, groups: Sequence[int] = ()
     ) -> None:
-        """`groups` are the numbers of leading rows that touch only some of the columns, such as one field's readings."""
+        """`groups` count the leading rows that touch only some of the columns, such as one field's readings."""
         self.order, size = order, len(order)
         columns, starts = np.argsort(order).astype(np.int32)[matrix.indices], matrix.indptr[:-1]
         first, last = np.minimum.reduceat(columns, starts), np.maximum.reduceat(columns, starts) + 1
@@ -47,22 +47,25 @@ class Normal:
         slabs = (by_slot[top:bottom] for top, bottom in pairwise(ends))
 
         self.panels: list[tuple[slice, slice, np.ndarray, np.ndarray]] = []
+        # Fresh memory is slow to touch, so the fronts share two buffers.
+        buffers = np.empty((2, min(np.max(last - first) + step, size) ** 2))
         carried = np.zeros((0, 0))
         for start in range(0, size, step):
             count, arriving = min(step, size - start), [rows for rows in islice(slabs, len(groups) + 1) if len(rows)]
             width = max([count, len(carried), *(last[rows].max() - start for rows in arriving)])
-            front = np.zeros((width, width), order="F")
-            front[: len(carried), : len(carried)] = carried
+            front, old = buffers[0, : width**2].reshape(width, width).T, len(carried)
+            front[:old, :old], front[old:], front[:old, old:] = carried, 0.0, 0.0
             front[np.arange(count), np.arange(count)] += ridge[order[start : start + count]]
             for rows in arriving:
                 front = _added(front, matrix[rows], start)
             pivot, failed = lapack.dpotrf(front[:count, :count], lower=True)
             if failed or not np.isfinite(pivot[-1, -1]):
                 raise np.linalg.LinAlgError("The normal equations are singular.")
-            below, carried = front[count:, :count], front[count:, count:]
+            below, carried = front[count:, :count], buffers[1, : (width - count) ** 2].reshape(2 * [width - count]).T
             if width > count:
                 below = blas.dtrsm(1.0, pivot, below, side=1, lower=True, trans_a=True)
-                carried = blas.dsyrk(-1.0, below, 1.0, carried, lower=True)
+                carried[:] = front[count:, count:]
+                carried = blas.dsyrk(-1.0, below, 1.0, carried, lower=True, overwrite_c=True)
             self.panels.append((slice(start, start + count), slice(start + count, start + width), pivot, below))
 
     def solve(self, right: np.ndarray) -> np.ndarray:

@@ -2,16 +2,19 @@
 
 import ast
 import functools
+import itertools
+import random
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import sympy
 
 from saltus.equations.errors import InputError
 from saltus.equations.parser import Parser, Text, derivative_of, subscripts
-from saltus.equations.symbols import Calculus, Form, Orders, jet, split
+from saltus.equations.symbols import Calculus, Form, Orders, jet, split, symbol
 
 
 @dataclass(frozen=True)
@@ -143,7 +146,30 @@ def parse(
             raise InputError(f"No field is left in {text.source!r} once it is simplified.")
     if absent := [name for name in (*varying, *fields) if not any(name in used for used in names)]:
         raise InputError(f"{absent[0]!r} does not appear in the equation.")
-    return Problem(calculus, tuple(fields), tuple(inputs), forms, tuple(_condition(r, parser, fields) for r in rules))
+    problem = Problem(
+        calculus, tuple(fields), tuple(inputs), forms, tuple(_condition(r, parser, fields) for r in rules)
+    )
+    for first, second in itertools.combinations(problem.conditions, 2):
+        if (first.axis, first.place) == (second.axis, second.place) and _contradict(problem, first, second):
+            raise InputError(f"The conditions {first.source!r} and {second.source!r} contradict each other.")
+    return problem
+
+
+def _contradict(problem: Problem, first: Condition, second: Condition) -> bool:
+    """Whether a combination of two conditions on one face is free of the fields and the unknowns, and is not zero."""
+    atom, face = jet(*problem.jets(first.residual)[0]), {symbol(problem.coords[first.axis]): first.place}
+    terms = [(one.residual * other.residual.diff(atom)).subs(face) for one, other in ((first, second), (second, first))]
+    gaps = []
+    for draw in range(3):
+        # Each field takes new values in each draw, and everything else keeps one.
+        def value(name: str, orders: Orders, draw: int = draw) -> float:
+            own = name in problem.fields or name in problem.unknowns or name in problem.inputs
+            return random.Random(f"{name}{orders}{own * draw}").uniform(0.5, 1)
+
+        with np.errstate(all="ignore"):
+            one, other = (evaluate(term, value) for term in terms)
+        gaps.append(one - other if abs(one - other) > 1e-9 * abs(one) else 0.0)
+    return bool(gaps[0] and np.allclose(gaps, gaps[0], rtol=1e-6, atol=0))
 
 
 def _no_column(name: str, text: Text, columns: Collection[str]) -> list[str]:

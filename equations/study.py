@@ -11,6 +11,7 @@ from scipy.interpolate import PchipInterpolator
 from scipy.optimize import least_squares
 
 from saltus.equations.errors import InputError
+from saltus.equations.gauges import gauges
 from saltus.equations.problem import Problem, evaluate
 from saltus.equations.smoothing import Smooth, smooth
 from saltus.equations.splines import Axis, Spline
@@ -72,7 +73,7 @@ class Study:
     def __init__(
         self, problem: Problem, columns: Mapping[str, np.ndarray], periodic: Mapping[str, tuple[float, float]]
     ) -> None:
-        self.problem = problem
+        self.problem, self.gauges = problem, gauges(problem)
         if strange := [name for name in periodic if name not in problem.coords]:
             raise InputError(f"{strange[0]!r} is periodic, but the coordinates are: {', '.join(problem.coords)}.")
         self.axes: Mesh = tuple(
@@ -110,7 +111,9 @@ class Study:
         """For each unknown, from the constants that best balance the equations on the smoothed fields."""
         problem, names = self.problem, list(self.problem.unknowns)
         decades = np.outer(10.0 ** np.arange(-20, 21), [1, -1]).ravel()
-        values = np.full(len(names), 1e-20)
+        # A size that the readings leave free is set to 1, where zero would balance anything.
+        sought = np.array([name not in self.gauges for name in names])
+        values = np.where(sought, 1e-20, 1.0)
 
         def residual(values: np.ndarray, by: str | None = None) -> np.ndarray:
             sides = [slope(side, by, problem.calculus.zero) if by else side for side in problem.strong]
@@ -120,22 +123,20 @@ class Study:
             return np.nan_to_num(np.sum(residual(values) ** 2), nan=np.inf)
 
         with np.errstate(all="ignore"):
-            if cost(values) < 1e-30 * cost(np.ones(len(names))) < np.inf:
-                # With no term free of the unknowns, zero balances anything and only their ratios have a meaning.
-                return {name: Scale(1.0, 1.0, _power(problem, name)) for name in names}
-            for index in [*range(len(names))] * 2:
+            for index in [*np.flatnonzero(sought)] * 2:
                 values = min((np.where(np.arange(len(names)) == index, each, values) for each in decades), key=cost)
             if not np.isfinite(cost(values)):
                 raise InputError("The equation is infinite or undefined on the data, whatever the unknowns are.")
             norm, sizes = np.sqrt(cost(values)) or 1.0, np.abs(values)
-            values = sizes * least_squares(lambda x: residual(x * sizes) / norm, values / sizes).x
+            best = least_squares(lambda x: residual(np.where(sought, x, 1) * sizes) / norm, values / sizes).x
+            values = np.where(sought, best, 1) * sizes
         scales = {}
         for name, value in zip(names, values.tolist()):
             term = residual(values, name)
             if not term.any():
                 raise InputError(f"The term that holds {name} is zero on the data, so {name} cannot be found.")
             rest = float(np.linalg.norm((residual(values) - value * term)[term != 0]) / np.linalg.norm(term))
-            size, power = max(abs(value), rest), _power(problem, name)
+            size, power = 1.0 if name in self.gauges else max(abs(value), rest), _power(problem, name)
             # Noise in the smoothed derivatives shrinks the best constant towards zero, where a resistance is singular.
             scales[name] = Scale(value if power > 0 else math.copysign(max(abs(value), size / 3), value), size, power)
         return scales

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -23,8 +24,10 @@ RIDGE = 1e-5  # the pull of a weight to where it started, which settles those th
 # The weight of a condition. A rigid one would force on a wave the fine modes that its mesh cannot carry.
 FIRM = 1e4
 STALE = 0.02  # of a field's spread: how far it may move before a nonlinear equation is linearised afresh
+DEAR = 5e6  # entries in a system
 PROBES = 24  # random vectors for the degrees of freedom that the fields use up
 LEVEL_SPREAD = 30.0  # of an effect within one descent: it only keeps an undetermined one finite
+HELD = 1e-3  # relative sd at which a size is held that the readings leave free: see `equations.gauges`
 
 Shape = Profile | Patches
 Profiles = Mapping[str, Shape]
@@ -40,6 +43,17 @@ class Weighting:
     anchor: np.ndarray
 
 
+class System(NamedTuple):
+    """The derivative of the readings' and equations' residuals by the weights, and its normal equations.
+
+    `errors` are those of the fit at which they were made.
+    """
+
+    matrix: sparse.csr_array
+    normal: Normal
+    errors: np.ndarray
+
+
 @dataclass(frozen=True)
 class Fit:
     """Coefficients, and the spline weights of the fields on a mesh whose knots follow the jumps."""
@@ -49,6 +63,8 @@ class Fit:
     form: WeakForm
     weights: np.ndarray
     weighting: Weighting
+    system: System = None  # type: ignore[assignment]
+    """Set by `settled`."""
 
     @classmethod
     def start(
@@ -89,9 +105,8 @@ class Fit:
             np.arange(len(norms)) < sum(rows[: len(study.problem.equations)]), stiffness, min(stiffness, FIRM)
         )
         equations = np.sqrt(wanted / (norms + 1e-16 * np.median(norms)))
-        return cls(
-            study, profiles, form, weights, Weighting(trust, equations, np.sqrt(RIDGE * precision), weights)
-        ).settled()
+        fit = cls(study, profiles, form, weights, Weighting(trust, equations, np.sqrt(RIDGE * precision), weights))
+        return fit.settled(fit.factorised(jacobian))
 
     @property
     def fields(self) -> dict[str, Spline]:
@@ -122,48 +137,52 @@ class Fit:
         """Chi-square."""
         return float(np.nan_to_num(self.residual @ self.residual, nan=np.inf))
 
-    @functools.cached_property
-    def system(self) -> tuple[sparse.csr_array, Normal]:
-        """The derivative of the readings' and equations' residuals by the weights, and its normal equations."""
-        matrix = sparse.vstack([self.design, self.form.jacobian(self.weights, self.known)], format="csr")
+    def factorised(self, jacobian: sparse.csr_array | None = None) -> System:
+        jacobian = self.form.jacobian(self.weights, self.known) if jacobian is None else jacobian
+        matrix = sparse.vstack([self.design, jacobian], format="csr")
         matrix.data *= np.repeat(np.r_[self.weighting.readings, self.weighting.equations], np.diff(matrix.indptr))
         groups = [len(each.values) for each in self.study.readings.values()] if len(self.form.bases) > 1 else []
-        return matrix, Normal(matrix, self.weighting.ridge**2, sweep_order(list(self.form.bases.values())), groups)
+        normal = Normal(matrix, self.weighting.ridge**2, sweep_order(list(self.form.bases.values())), groups)
+        return System(matrix, normal, self.errors)
 
     @functools.cached_property
     def freedom(self) -> np.ndarray:
         """For each measured field, its readings less the degrees of freedom that the fields' fit takes from them."""
         trust = self.weighting.readings[:, None]
         probes = np.random.default_rng(0).choice([-1.0, 1.0], (len(trust), PROBES))
-        fitted = trust * (self.design @ self.system[1].solve(self.design.T @ (trust * probes)))
+        fitted = trust * (self.design @ self.system.normal.solve(self.design.T @ (trust * probes)))
         spare = (trust[:, 0] > 0) - np.mean(probes * fitted, axis=1)
         return np.array([max(own.sum(), 1.0) for own in by_field(self.study, spare)])
 
     def respond(self, push: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How the weights give way to changes of the residual (the columns of `push`), and what is left of those."""
-        (matrix, normal), ridge = self.system, self.weighting.ridge[:, None]
+        (matrix, normal, _), ridge = self.system, self.weighting.ridge[:, None]
         count = matrix.shape[0]
         shift = -normal.solve(matrix.T @ push[:count] + ridge * push[count:])
         return shift, push + np.r_[matrix @ shift, ridge * shift]
 
-    def settled(self) -> "Fit":
-        """The best fields for these coefficients, by Gauss-Newton steps."""
-        fit, factored, linear = self, self, _linear(self.study)
-        for _ in range(24):
+    def settled(self, system: System | None = None) -> "Fit":
+        """The best fields for these coefficients, by Gauss-Newton steps from the factors in `system` or fresh ones."""
+        fit, linear = self._with(system or self.factorised()), _linear(self.study)
+        # The first step is exact for a linear equation, unless the factors are another fit's.
+        fresh, exact = fit.system.errors is self.errors, linear and fit.system.errors is self.errors
+        for turn in range(24):
             shift, left = fit.respond(fit.residual[:, None])
             expected, before, fit = float(np.sum(left**2)), fit, replace(fit, weights=fit.weights + shift[:, 0])
-            if not np.isfinite(fit.cost):
-                break
-            # While the fields stay near where the factor was made, it serves for more steps and for the derivatives.
-            drift = by_field(self.study, self.design @ (fit.weights - factored.weights))
-            near = all(own.std() < STALE * each.values.std() for own, each in zip(drift, self.study.readings.values()))
             gap = abs(fit.cost - expected)
-            if linear or (near and (before is factored or gap < 0.3 * abs(before.cost - expected) + 0.02)):
-                fit.__dict__["system"] = before.system
-                if gap < 0.02 + 1e-5 * expected or (linear and before is not factored):
-                    break
-            else:
-                factored = fit
+            # While the fields stay near where the factors were made, those serve for more steps and for derivatives.
+            drift = zip(by_field(self.study, fit.errors - fit.system.errors), self.study.readings.values())
+            near = exact or all(own.std() < STALE * each.values.std() for own, each in drift)
+            if not np.isfinite(fit.cost) or (near and gap < 0.02 + 1e-5 * expected) or (exact and turn):
+                break
+            if fresh := not (near and (fresh or gap < 0.3 * abs(before.cost - expected) + 0.02)):
+                fit, exact = fit._with(fit.factorised()), linear
+        return fit
+
+    def _with(self, system: System) -> "Fit":
+        """A copy with other factors, and with the residuals that are already worked out."""
+        fit = replace(self, system=system)
+        fit.__dict__.update({name: self.__dict__[name] for name in ("errors", "residual") if name in self.__dict__})
         return fit
 
     @property
@@ -200,8 +219,10 @@ class Fit:
 
     @functools.cached_property
     def fisher(self) -> np.ndarray:
-        left = self.directions[1]
-        return left.T @ left + np.eye(left.shape[1]) / LEVEL_SPREAD**2
+        left, spreads = self.directions[1], self.split(np.full(len(self.parameters), LEVEL_SPREAD))
+        for name in self.study.gauges:
+            spreads[name][0] = HELD * self.profiles[name].levels[0]
+        return left.T @ left + np.diag(np.concatenate(list(spreads.values())) ** -2)
 
     @functools.cached_property
     def information(self) -> np.ndarray:
@@ -237,7 +258,9 @@ class Fit:
             if 0 <= gain < tolerance * max(fit.cost / len(fit.errors), 1):
                 break
             try:
-                trial = fit.moved(step, fit.directions[0] @ step).settled()
+                # Large factors are dearer than the few more steps that old ones need after a small move.
+                keep = fit.system.matrix.nnz > DEAR and np.abs(step).max() < STALE
+                trial = fit.moved(step, fit.directions[0] @ step).settled(fit.system if keep else None)
             except np.linalg.LinAlgError:
                 trial = fit
             fit, damping = (trial, damping / 10) if trial.objective < fit.objective else (fit, max(10 * damping, 0.01))

@@ -89,7 +89,9 @@ class JumpMoves:
         walked = {site: old[site] for site in old if site.endswith(".drift")}
         walked |= unravel(flat + step * (jnp.arange(len(flat)) == _pick(dice[1], len(flat))))
 
-        proposed = target.point(redrawn | {site: jnp.where(kind == WALK, walked[site], redrawn[site]) for site in walked})
+        proposed = target.point(
+            redrawn | {site: jnp.where(kind == WALK, walked[site], redrawn[site]) for site in walked}
+        )
         return metropolis(keys[2], point, proposed, jnp.where(kind == WALK, 0.0, log_ratio + ratio))
 
 
@@ -212,7 +214,9 @@ def _redraw(old: Values, new: Values, white: Array, evidence: Evidence) -> tuple
             for name, unknown in unknowns.items()
         ]
         precision = evidence.precision({name: z[f"{name}.noise"] for name in evidence.fields})
-        factor = jnp.linalg.cholesky(precision * jnp.sum(design * design[:, None], axis=-1) + jnp.diag(spread**-2), symmetrize_input=False)
+        factor = jnp.linalg.cholesky(
+            precision * jnp.sum(design * design[:, None], axis=-1) + jnp.diag(spread**-2), symmetrize_input=False
+        )
         pull = precision * design @ evidence.target + centre / spread**2
         return jnp.concatenate(live), factor, solve_triangular(factor, pull, lower=True)
 

@@ -9,7 +9,7 @@ from numpy.polynomial import legendre
 from scipy import sparse
 
 from saltus.equations.splines import Axis, Basis
-from saltus.inference.fit import Fit, Profiles, Shape, by_field, penalty
+from saltus.inference.fit import HELD, Fit, Profiles, Shape, by_field, penalty
 from saltus.inference.meshing import correlation
 from saltus.inference.patches import Patches
 from saltus.inference.profile import Profile
@@ -84,7 +84,7 @@ def linearise(fit: Fit, errors: Mapping[str, np.ndarray] | None = None) -> Linea
     gram = lefts.T @ lefts + follow.T @ stiffness[np.ix_(shapes, shapes)] @ follow
 
     size = RANK * 2 ** math.ceil(math.log2(max(sum(map(len, nodes.values())) / (2 * SLABS), 3 * len(own) / RANK, 1)))
-    basis = _basis(gram, len(own), min(size, len(fit.errors) // 4))
+    basis = _basis(gram, len(own), min(size - len(study.gauges), len(fit.errors) // 4))
     columns, misfit = gram @ basis, (fit.residual @ lefts + pull[shapes] @ follow) @ basis
     rest = fit.residual - lefts @ (basis @ misfit)
     fields = {
@@ -112,6 +112,11 @@ def linearise(fit: Fit, errors: Mapping[str, np.ndarray] | None = None) -> Linea
             fit, profile, nodes[name], slabs, columns[: len(own)][np.isin(own, indices[name])]
         )
         target = target + fitted
+        if name in study.gauges:
+            # A spare row holds the mean effect still. The readings' part is linear only at the fit's own size.
+            row, mean = -1 - list(study.gauges).index(name), _effects(profile, nodes[name]) @ np.diff(nodes[name])
+            weight = np.sqrt(variance) / (HELD * np.abs(profile.effects).mean())
+            unknowns[name].table[:, row], target[row] = weight * np.minimum(unknowns[name].nodes, 1), weight * mean
     evidence = Evidence(unknowns, fields, target, inflation, np.float64(1.0))
     return Linearised(
         fit, evidence, nodes, shift, follow[:, len(own) :], scatter, misfit, gain, variance, columns[: len(own)]

@@ -72,7 +72,8 @@ class Meshed:
                 rough = np.max([each.cells for each in current.fit.study.smoothed.values()], axis=0) / current.cells
                 finer, singly = current._scaled([a for a in axes if rough[a] > 0.75 * rough[axes].max()], GROWTH), False
             else:
-                finer, singly = current._scaled(axes, GROWTH), len(axes) > 1
+                finer = current._scaled(axes, GROWTH)
+                singly = len(axes) > 1 and finer is not None and work(finer.fit.study, finer.cells) < MOST_WORK / 10
             if not finer:
                 left = noise(current.fit) / [each.noise for each in current.fit.study.smoothed.values()]
                 return replace(current, capped=bool(left.max() > 1.02))

@@ -64,6 +64,10 @@ class Patches:
             self, borders=tuple(borders), pattern=tuple(range(len(effects))), levels=effects, offsets=offsets
         )
 
+    def times(self, factor: float) -> Self:
+        relief = self.relief * (factor if self.power > 0 else 1)
+        return replace(self, levels=self.levels * factor**self.power, relief=relief)
+
     @property
     def effects(self) -> np.ndarray:
         """Of each region."""

@@ -46,6 +46,9 @@ class Profile:
         """The steps of `other`, on this one's scale."""
         return replace(other, scale=self.scale, levels=other.levels * (other.scale / self.scale) ** self.power)
 
+    def times(self, factor: float) -> Self:
+        return replace(self, levels=self.levels * factor**self.power, drift=self.drift * factor**self.power)
+
     @property
     def effects(self) -> np.ndarray:
         """Of each segment."""

@@ -33,20 +33,23 @@ class Posterior:
 
 @dataclass(frozen=True)
 class Search:
-    """`hints` waits for stage 2's structure, and `tick` is told what is being done."""
+    """`hints` waits for stage 2's structure. `tick` is told what is being done, and `keep` each structure fitted."""
 
     model: Callable[..., None]
     hints: Callable[[], Profiles | None]
     rng: np.random.Generator
     tick: Callable[[str], object]
+    keep: Callable[[Profiles], object] = lambda profiles: None
 
-    def posterior(self, study: Study) -> Posterior:
+    def posterior(self, study: Study, start: Profiles | None = None) -> Posterior:
+        """`start` is what `keep` was last told by a search that did not finish."""
         coords = [len(own) for own in study.problem.unknowns.values()]
         if 2 not in coords:
-            found = self._rounds(*self._start(study))
+            found = self._rounds(*(_from(study, start) if start else self._start(study)))
             sampler, meshed, draws, settled = found.sampler, found.meshed, found.draws, found.settled
         else:
-            meshed = find_regions(study, self.tick)
+            meshed = Meshed.first(study, start).refitted() if start else find_regions(study, self.tick)
+            self.keep(meshed.fit.profiles)
             meshed, settled = meshed.refined(correlation(meshed.fit)), True
             if 1 in coords:
                 found = self._rounds(meshed, linearise(meshed.fit))
@@ -85,6 +88,7 @@ class Search:
                 meshed = meshed.refitted(best, tolerance=1).refitted()
                 if turn % PATIENCE == PATIENCE - 1:
                     meshed = meshed.refined(around.evidence.inflation)
+            self.keep(meshed.fit.profiles)
             around = linearise(meshed.fit)
             known &= around.gain < 50
         return Posterior(sampler, meshed, draws, settled=False)
@@ -92,16 +96,14 @@ class Search:
     def _start(self, study: Study) -> tuple[Meshed, Linearised]:
         """The best constants, unless no shape near them would explain the readings; then the most promising of many."""
         constants = {name: Profile.constant(study, name) for name in study.problem.unknowns}
-        meshed = Meshed.first(study, constants)
-        best = meshed, linearise(meshed.fit)
-        if best[1].unexplained < max(0.3 * meshed.fit.cost, 2 * len(meshed.fit.errors)):
+        best = _from(study, constants)
+        if best[1].unexplained < max(0.3 * best[0].fit.cost, 2 * len(best[0].fit.errors)):
             return best
         if study.problem.conditions:
             # Conditions pin a wave's phase, so that a wrong speed misses by whole cycles. Without them it is forgiven.
             free = copy.copy(study)
             free.problem = replace(study.problem, conditions=())
-            meshed = Meshed.first(study, self._rounds(*self._start(free)).meshed.fit.profiles)
-            return meshed, linearise(meshed.fit)
+            return _from(study, self._rounds(*self._start(free)).meshed.fit.profiles)
         # With a strong contrast the best constant can be zero, far from every level.
         rivals = [
             {
@@ -112,9 +114,14 @@ class Search:
         ]
         for rival in filter(None, [*rivals, self.hints()]):
             with contextlib.suppress(np.linalg.LinAlgError):
-                meshed = Meshed.first(study, rival, optimise=all(rival is not each for each in rivals))
-                best = min(best, (meshed, linearise(meshed.fit)), key=lambda pair: pair[1].unexplained)
+                trial = _from(study, rival, optimise=all(rival is not each for each in rivals))
+                best = min(best, trial, key=lambda pair: pair[1].unexplained)
         return best
+
+
+def _from(study: Study, profiles: Profiles, *, optimise: bool = True) -> tuple[Meshed, Linearised]:
+    meshed = Meshed.first(study, profiles, optimise=optimise)
+    return meshed, linearise(meshed.fit)
 
 
 def _near(around: Linearised, best: Profiles) -> bool:

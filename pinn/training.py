@@ -1,7 +1,7 @@
 """Stage 1: the gradient-weighted PINN, trained by Levenberg-Marquardt."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -93,8 +93,13 @@ class Pinn:
             return np.asarray(_values(self.networks, name, self.parameters, self.units, 2 * points - 1))
 
 
-def train(study: Study, rng: np.random.Generator, *, adaptive: bool = True) -> Pinn:
-    """Fit networks for the fields and the coefficients. `adaptive=False` turns the gradient weights off."""
+def train(
+    study: Study, rng: np.random.Generator, *, adaptive: bool = True, pause: Callable[[], None] = lambda: None
+) -> Pinn:
+    """Fit networks for the fields and the coefficients.
+
+    `adaptive=False` turns the gradient weights off. `pause` is called at each step, and may raise to end the work.
+    """
     problem, units = study.problem, _units(study)
     unknowns = {name: tuple(map(problem.coords.index, coords)) for name, coords in problem.unknowns.items()}
     misfits = [problem.atom(name) - sympy.Symbol(" reading", real=True) for name in study.readings]
@@ -127,6 +132,7 @@ def train(study: Study, rng: np.random.Generator, *, adaptive: bool = True) -> P
         system = functools.partial(_system, networks, batches, units, weights, relief, unflattened(flat))
         best = jax.device_get(system(unflattened(flat)))
         for _ in range(steps):
+            pause()
             matrix, gradient, costs = best
             top = matrix.diagonal().max()
             ridge = damping * np.sqrt(matrix.diagonal() / top + 1e-6) + 1e-13 * top

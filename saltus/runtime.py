@@ -10,18 +10,22 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 
+def cache_folder() -> Path:
+    """Where compiled programs and interrupted fits are kept. It can be deleted at any time."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "saltus"
+
+
 @contextmanager
-def running(steps: int, *, progress: bool, large: bool = False) -> Iterator[tqdm]:
+def running(steps: int, *, progress: bool) -> Iterator[tqdm]:
     """Set JAX and BLAS up for one job, and give a bar of `steps` steps that shows after two seconds."""
     if jax.config.jax_compilation_cache_dir is None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "saltus"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder()))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     layout = "{desc} {bar:20} {elapsed}"
-    # Unless the matrices are `large`, idle BLAS threads only spin on the cores that the chains and the compiler need.
+    # Idle BLAS threads only spin on the cores that the chains and the compiler need.
     with (
         jax.enable_x64(True),
-        threadpool_limits(None if large else 1, user_api="blas"),
+        threadpool_limits(1, user_api="blas"),
         tqdm(total=steps, disable=not progress, delay=2, miniters=0, leave=False, bar_format=layout) as bar,
     ):
         yield bar

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import saltus
-from saltus.command import Output, Range, job
+from saltus.command import Output, Range, Table, job
+from saltus.files.writing import write_csv
 
 if TYPE_CHECKING:
     from saltus.jumps.result import JumpFit
 
 
 @job
-@click.argument("data", type=click.Path(exists=True, dir_okay=False))
+@click.argument("data", type=Table())
 @click.option("--equation", multiple=True, required=True, help="Such as 'u_t = c*u_xx'; one for each field.")
 @click.option("--unknown", multiple=True, required=True, help="Such as 'c(t)' or 'k(x,y)', or 'c' for a constant.")
 @click.option("--condition", "conditions", multiple=True, help="Such as 'u(x=0) = 0'. None is needed.")
@@ -21,13 +22,11 @@ if TYPE_CHECKING:
 @click.option("--hidden", multiple=True, help="A field that was not measured.")
 @click.option("--refine/--no-refine", default=True, help="Go on from the PINN and the mixture to the posterior.")
 @click.option("--map", "map_path", type=Output(), help="Write each coefficient at every row of the data, as CSV.")
-def jumps(data: str, periodic: Any, map_path: Path | None, **options: Any) -> "JumpFit":
+def jumps(data: Any, periodic: Any, map_path: Path | None, **options: Any) -> "JumpFit":
     """Find where an equation's coefficients jump, and to what."""
-    if map_path and map_path.exists() and map_path.samefile(data):
-        raise saltus.InputError("--map names the data file, which it would overwrite.")
     fit = saltus.find_jumps(data, periodic=dict(periodic), **options)
     if map_path:
-        fit.predict(data, fit.settings["unknowns"]).to_csv(map_path, index=False)
+        write_csv(fit.predict(data, fit.settings["unknowns"]), map_path)
     return fit
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.polynomial import legendre
 
+from saltus.equations.study import Study
 from saltus.equations.weak import Mesh
 from saltus.inference.profile import Profile
 from saltus.result import estimate
@@ -34,6 +35,22 @@ def stored(draws: Sequence[Profile]) -> xr.Dataset:
     )
 
 
+def shape(group: xr.Dataset, draw: int, study: Study, name: str) -> Profile:
+    """One draw, as it was before it was stored."""
+    own, axis = group.isel(sample=draw), int(group.attrs["axis"])
+    scale, power = float(group.attrs["scale"]), int(group.attrs["power"])
+    pattern = own["pattern"].values[own["pattern"].values >= 0]
+    levels = own["effect"].values[np.unique(pattern, return_index=True)[1]]
+    places, drift = own["place"].values[: len(pattern) - 1], np.trim_zeros(own["drift"].values[1:], "b")
+    return Profile(None if axis < 0 else axis, scale, power, levels, places, tuple(pattern.tolist()), drift)
+
+
+def typical(group: xr.Dataset) -> np.ndarray:
+    """Marks the draws that have the most probable structure."""
+    pattern = group["pattern"].values
+    return commonest(group["drift"].values.any(1), pattern.max(1), pattern)
+
+
 def values(group: xr.Dataset, points: np.ndarray) -> np.ndarray:
     """The coefficient at `points` in unit coordinates, shape (draw, point)."""
     return _along(group.thin(sample=4), points[:, max(group.attrs["axis"], 0)])
@@ -54,7 +71,7 @@ def summarised(group: xr.Dataset, axes: Mesh) -> tuple[dict[str, Any], dict[str,
     """
     pattern, places = group["pattern"].values, group["place"].values
     count, jumps, drifts = pattern.max(1) + 1, np.isfinite(places).sum(1), group["drift"].values.any(1)
-    modal = commonest(drifts, count, pattern)
+    modal = typical(group)
     order = pattern[modal][0, : jumps[modal][0] + 1]
     ends = np.r_[0, np.median(places[modal, : len(order) - 1], axis=0), 1]
 

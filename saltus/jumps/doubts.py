@@ -5,18 +5,21 @@ from typing import Any
 
 import numpy as np
 from numpyro.diagnostics import split_gelman_rubin
+from scipy import sparse
 
+from saltus.equations.splines import Axis, Basis
+from saltus.equations.study import Study
 from saltus.inference.fit import by_field
 from saltus.inference.meshing import noise
-from saltus.inference.profile import Profile
 from saltus.inference.search import Posterior
 from saltus.models.evidence import DRIFT_TERMS, JUMPS, LEVELS
+from saltus.result import estimate
 
 UNREFINED = (
     "These intervals describe the network's curve, not the readings, and may exclude the truth. "
     "Leave refine=True for the posterior given the readings."
 )
-BLIND = 0.1  # share of an axis over which a change of the coefficient must be visible
+TILES = {1: 10, 2: 5}  # along each axis, by the number of axes: a change in any one tile should be visible
 
 
 def about_chains(traces: Mapping[str, np.ndarray]) -> Iterator[str]:
@@ -68,31 +71,68 @@ def about_fit(posterior: Posterior) -> Iterator[str]:
     for name in posterior.sampler.kernel.moves.varying:
         slots = {"count": LEVELS, "jumps": JUMPS, "degree": DRIFT_TERMS}
         if any(np.mean(posterior.draws.get(f"{name}.{site}", 0) == most) > 0.2 for site, most in slots.items()):
-            yield f"{name} needs more levels, jumps or drift terms than the model has. Fit shorter stretches of the data."
+            yield f"{name} needs more levels, jumps or drift terms than the model has. Fit shorter stretches of data."
 
 
-def about_levels(posterior: Posterior, entries: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
-    around = posterior.sampler.around
-    study = around.fit.study
+def about_scale(study: Study) -> Iterator[str]:
+    for powers in study.gauges.values():
+        yield (
+            f"The equation is unchanged when {' and '.join(powers)} {'is' if len(powers) == 1 else 'are'} rescaled, so "
+            "the data determines only ratios and not the levels themselves. Read the ratios in the table, or set the "
+            "scale with a known source term or flux condition."
+        )
+
+
+def ratios(study: Study, traces: Mapping[str, np.ndarray]) -> dict[str, dict[str, float]]:
+    """What is determined where a size is not: each level against the first level of the unknowns that are free."""
+
+    def label(name: str, number: int) -> str:
+        return f"{name} level {number + 1}" if study.problem.unknowns[name] else name
+
+    found = {}
+    for name in dict.fromkeys(name for powers in study.gauges.values() for name in powers):
+        for number, level in enumerate(np.moveaxis(traces[f"{name}_level"], -1, 0)):
+            text = label(name, number)
+            for free, power in ((free, powers[name]) for free, powers in study.gauges.items() if name in powers):
+                level = level / np.abs(traces[f"{free}_level"][..., 0]) ** power
+                text += f" {'/' if power > 0 else '*'} {label(free, 0)}" + f"^{abs(power):g}" * (abs(power) != 1)
+            if number or name not in study.gauges:
+                found[text] = estimate(level)
+    return found
+
+
+def about_levels(study: Study, entries: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
     for name, entry in entries.items():
-        unknown, profile = around.evidence.unknowns[name], around.fit.profiles[name]
+        if any(name in powers for powers in study.gauges.values()):
+            continue
+        # A level near zero is well determined if its interval is narrow beside the size at which it would matter.
+        least = (study.scales[name].power > 0) * study.scales[name].size
         for number, level in enumerate(entry["levels"], 1):
-            # A level near zero is well determined if its interval is narrow beside the size at which it would matter.
-            if level["high"] - level["low"] > max(
-                abs(level["high"] + level["low"]) / 2, (profile.power > 0) * profile.scale
-            ):
+            if level["high"] - level["low"] > max(abs(level["high"] + level["low"]) / 2, least):
                 yield (
                     f"The data does not determine level {number} of {name}: it lies between {level['low']:.3g} and "
                     f"{level['high']:.3g}. Add readings where the field changes, a known condition or a prior."
                 )
-        if not isinstance(profile, Profile) or profile.axis is None:
+
+
+def about_blind_spots(posterior: Posterior) -> Iterator[str]:
+    """Tiles of a coefficient's domain in which a change as large as the coefficient would pass for noise."""
+    around = posterior.sampler.around
+    fit, study = around.fit, around.fit.study
+    for name, coords in study.problem.unknowns.items():
+        if not coords:
             continue
-        starts = np.linspace(0, 1 - BLIND, 19)
-        low, high = (unknown.table[np.searchsorted(unknown.nodes, ends - 1e-9)] for ends in (starts, starts + BLIND))
-        change = np.maximum(np.abs(profile.effect(starts + BLIND / 2)), profile.power > 0)
-        if (blind := starts[np.linalg.norm(high - low, axis=1) * change < 2 * np.sqrt(around.variance)]).size:
-            first, last = study.axes[profile.axis].real(np.array([blind[0], blind[-1] + BLIND]))
+        shape, axes = fit.profiles[name], sorted(map(study.problem.coords.index, coords))
+        counts = [TILES[len(axes)] if axis in axes else 1 for axis in range(len(study.axes))]
+        middles = [(np.arange(count) + 0.5) / count for count in counts]
+        sizes = np.maximum(np.abs(np.broadcast_to(shape.on(middles), counts)), (shape.power > 0) * shape.scale)
+        tiles = tuple(Basis(Axis(0, 1).divided(count), 0) for count in counts)
+        left = fit.respond(fit.push(name, tiles, sparse.diags_array(sizes.ravel())))[1]
+        if len(blind := np.argwhere(np.sum(left**2, axis=0).reshape(counts) < 4 * around.variance)):
+            ends = np.array([blind.min(0), blind.max(0) + 1]) / counts
+            spans = ((study.problem.coords[axis], *study.axes[axis].real(ends[:, axis])) for axis in axes)
             yield (
-                f"The data says little about {name} somewhere between {study.problem.coords[profile.axis]} = {first:.4g} "
-                f"and {last:.4g}: it could double there unseen. Add readings where the field changes in that range."
+                f"The data says little about {name} over {len(blind) / sizes.size:.0%} of its domain, within "
+                f"{' and '.join('{} = {:.4g} to {:.4g}'.format(*span) for span in spans)}: it could double there "
+                "unseen, whatever its band shows. Add readings where the field changes in that range."
             )

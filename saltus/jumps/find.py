@@ -1,7 +1,8 @@
 """`find_jumps`: from readings and an equation to the posterior of its coefficients."""
 
+import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -12,15 +13,19 @@ from saltus.equations.errors import InputError
 from saltus.equations.problem import listed
 from saltus.equations.study import Study
 from saltus.inference.fit import Profiles
-from saltus.inference.search import Search
-from saltus.jumps import curves, doubts, maps
-from saltus.jumps.result import JumpFit, stored_field
-from saltus.jumps.stages import Found, Reading, Texts, from_plateaus, from_posterior, prepare, proposed, read_plateaus
+from saltus.inference.search import Posterior, Search
+from saltus.jumps import doubts
+from saltus.jumps.draws import from_plateaus, from_posterior
+from saltus.jumps.result import JumpFit
+from saltus.jumps.resuming import Checkpoint
+from saltus.jumps.stages import Groups, Network, Texts, prepare, proposed, read_plateaus, sampled
 from saltus.models.piecewise import piecewise
 from saltus.models.priors import Priors, with_priors
-from saltus.reading import Data, read_table
+from saltus.reading import Data, Source
 from saltus.result import estimate
 from saltus.runtime import running
+
+NO_PLATEAUS = 0.8  # share of a network's curve on no plateau, above which it counts as smooth
 
 
 def find_jumps(
@@ -63,76 +68,15 @@ def find_jumps(
         The same seed gives the same result.
     progress
         Show a bar on standard error when the work takes more than two seconds.
+
+    After Ctrl-C, the same call goes on from the stages that had finished.
     """
-    table = read_table(data)
-    study = prepare(table, equation, unknown, conditions=conditions, periodic=periodic, hidden=hidden)
-    model, (first_rng, rng) = with_priors(model, priors), np.random.default_rng(seed).spawn(2)
-
-    def first_stages() -> tuple[Any, dict[str, Reading]]:
-        from saltus.pinn.training import train  # Flax is slow to import, so that too goes beside stage 3
-
-        with jax.enable_x64(True):
-            pinn = train(study, first_rng)
-            return pinn, read_plateaus(study, pinn.at, seed)
-
-    with running(8, progress=progress, large=len(study.axes) > 2) as bar, ThreadPoolExecutor(1) as pool:
-
-        def tick(doing: str) -> None:
-            bar.set_description_str(doing, refresh=False)
-            bar.update(bar.n < bar.total)
-
-        def hints() -> Profiles:
-            pinn, readings = early.result()
-            return proposed(study, pinn.at, readings)
-
-        tick("Smoothing the readings")
-        assert study.scales  # both threads need them
-        early = pool.submit(first_stages)
-        tick("Training the PINN")
-        if refine:
-            try:
-                posterior = Search(model, hints, rng, tick).posterior(study)
-            except np.linalg.LinAlgError:
-                raise InputError(
-                    "The equation is singular or undefined on these readings, so it cannot be fitted."
-                ) from None
-        pinn, readings = early.result()
-        found = from_posterior(posterior, rng) if refine else from_plateaus(study, pinn.at, readings, rng)
-
-    groups, entries = _groups(study, found)
-    groups["pinn"] = xr.Dataset({"loss": ("step", pinn.loss)})
-    for name, reading in readings.items():
-        plateaus = reading.plateaus
-        groups[f"pinn/{name}"] = xr.Dataset(
-            {"points": (("point", "axis"), reading.points), "value": ("point", reading.values)}
+    study, table = prepare(data, equation, unknown, conditions=conditions, periodic=periodic, hidden=hidden)
+    if study.gauges and any(site.endswith("level") for site in priors or ()):
+        raise InputError(
+            f"The equation determines only ratios of {next(iter(study.gauges))}, and a prior on a level cannot set "
+            "their scale. Write the known size into the equation, as a source term or a number."
         )
-        groups[f"plateaus/{name}"] = xr.Dataset(
-            {
-                "k": (("chain", "draw"), plateaus.count),
-                "level": (("sample", "number"), plateaus.levels),
-                "state": ("point", plateaus.states),
-            },
-            attrs={"background": plateaus.background},
-        )
-    warnings = [doubts.UNREFINED]
-    if refine:
-        traces = {str(name): trace.values for name, trace in groups["posterior"].items()}
-        warnings = [
-            *doubts.about_fit(posterior),
-            *doubts.about_levels(posterior, entries),
-            *doubts.about_chains(traces),
-        ]
-    else:
-        for name, reading in readings.items():
-            entries[name]["k_probabilities"] = {str(k): p for k, p in reading.plateaus.k_probabilities.items()}
-            entries[name]["stepwise"] = reading.plateaus.background < 0.8
-    summary = {
-        "coefficients": entries,
-        "noise": {name: estimate(draws) for name, draws in found.noise.items()},
-        "spikes": {name: int(spikes.sum()) for name, spikes in found.spikes.items()},
-        "dropped_rows": len(table) - max(len(each.values) for each in study.readings.values()),
-        "warnings": warnings,
-    }
     settings = {
         "equation": listed(equation),
         "unknown": listed(unknown),
@@ -140,39 +84,103 @@ def find_jumps(
         "periodic": {name: [float(end) for end in ends] for name, ends in (periodic or {}).items()},
         "hidden": listed(hidden),
         "priors": {site: type(prior).__name__ for site, prior in (priors or {}).items()},
+        "model": None if model is piecewise else getattr(model, "__name__", "custom"),
         "refine": refine,
         "seed": int(seed),
         "coords": study.problem.coords,
         "unknowns": study.problem.unknowns,
     }
-    return JumpFit.build(groups, summary=summary, settings=settings)
+    model, rng = with_priors(model, priors), np.random.default_rng([seed, 3])
+    with running(8, progress=progress) as bar, Checkpoint(study, table, settings) as done:
 
+        def tick(doing: str) -> None:
+            bar.set_description_str(doing, refresh=False)
+            bar.update(bar.n < bar.total)
 
-def _groups(study: Study, found: Found) -> tuple[dict[str, xr.Dataset], dict[str, dict[str, Any]]]:
-    """The arrays of a result, and each coefficient's entry in its summary."""
-    groups, entries, traces = {}, {}, {f"{name}_noise": draws for name, draws in found.noise.items()}
+        tick("Smoothing the readings")
+        assert study.scales  # both threads need them
+        tick("Training the PINN")
+        if refine:
+            posterior = _all_stages(study, done, model, seed, rng, tick)
+            found = from_posterior(posterior, rng)
+        else:
+            network = _stage_1(study, done.groups, seed, lambda: None)
+            done.groups |= read_plateaus(study, done.groups, seed)
+            found = from_plateaus(study, network, done.groups, rng)
+
+    groups, entries = found.stored(study)
+    groups["data"] = xr.Dataset({"value": (("row", "column"), table.to_numpy())}, {"column": list(table)})
+    summary: dict[str, Any] = {
+        "coefficients": entries,
+        "noise": {name: estimate(draws) for name, draws in found.noise.items()},
+        "spikes": {name: int(spikes.sum()) for name, spikes in found.spikes.items()},
+    }
     for name, coords in study.problem.unknowns.items():
-        kind: Any = maps if len(coords) == 2 else curves
-        groups[f"coefficients/{name}"] = kind.stored([draw[name] for draw in found.coefficients])
-        entries[name], own = kind.summarised(groups[f"coefficients/{name}"], study.axes)
-        traces |= {f"{name}_{part}": trace for part, trace in own.items()}
-    traces |= {site.replace(".", "_"): trace for site, trace in found.extra.items()}
-    posterior = xr.Dataset(
-        {
-            name: (
-                ("chain", "draw", *(f"{name}_dim_{i}" for i in range(trace.ndim - 1))),
-                trace.reshape(found.chains, -1, *trace.shape[1:]),
-            )
-            for name, trace in traces.items()
-        }
-    )
-    posterior = posterior.assign_coords({dim: np.arange(size) for dim, size in posterior.sizes.items()})
-    groups["posterior"] = posterior.drop_vars("log_density", errors="ignore")
-    if "log_density" in posterior:
-        groups["sample_stats"] = posterior[["log_density"]].rename(log_density="lp")
-    for name, (bases, weights) in found.fields.items():
-        groups[f"fields/{name}"] = stored_field(bases, weights)
-    for name, readings in study.readings.items():
-        columns = {"value": ("reading", readings.values), "spike": ("reading", found.spikes[name])}
-        groups[f"readings/{name}"] = xr.Dataset({"points": (("reading", "axis"), readings.points), **columns})
-    return groups, entries
+        if "jumps" in entries[name]:
+            entries[name]["jumps"] = [Source.of(table).dated(coords[0], jump) for jump in entries[name]["jumps"]]
+        if coords and not refine:
+            plateaus = done.groups[f"plateaus/{name}"]
+            counts = plateaus["k"].values
+            entries[name]["k_probabilities"] = {str(k): float(np.mean(counts == k)) for k in np.unique(counts)}
+            entries[name]["stepwise"] = bool(plateaus.attrs["background"] < NO_PLATEAUS)
+    if refine:
+        traces = {str(name): trace.values for name, trace in groups["posterior"].items()}
+        summary["ratios"] = doubts.ratios(study, traces)
+        summary["cells"] = posterior.meshed.cells
+        summary["inflation"] = float(posterior.sampler.around.evidence.inflation)
+        summary["warnings"] = [
+            *doubts.about_scale(study),
+            *doubts.about_fit(posterior),
+            *doubts.about_levels(study, entries),
+            *doubts.about_blind_spots(posterior),
+            *doubts.about_chains(traces),
+        ]
+    else:
+        summary["warnings"] = [doubts.UNREFINED, *doubts.about_scale(study)]
+    fit = JumpFit.build(groups | done.groups, summary=summary, settings=settings, data=table)
+    fit.model = model
+    return fit
+
+
+def _stage_1(study: Study, groups: Groups, seed: int, pause: Callable[[], None]) -> Network:
+    from saltus.pinn.training import train  # Flax is slow to import, so that too goes beside stage 3
+
+    pinn = train(study, np.random.default_rng([seed, 1]), pause=pause)
+    groups |= {"pinn": xr.Dataset({"loss": ("step", pinn.loss)}), **sampled(study, pinn.at)}
+    return pinn.at
+
+
+def _all_stages(
+    study: Study,
+    done: Checkpoint,
+    model: Callable[..., None],
+    seed: int,
+    rng: np.random.Generator,
+    tick: Callable[[str], None],
+) -> Posterior:
+    """Stages 1 and 2 run in a thread, beside the start of stage 3."""
+    stopped = threading.Event()
+
+    def pause() -> None:
+        if stopped.is_set():
+            raise CancelledError
+
+    def first_stages() -> Profiles:
+        with jax.enable_x64(True):
+            if "pinn" not in done.groups:
+                _stage_1(study, done.groups, seed, pause)
+            pause()
+            if not any(name.startswith("plateaus") for name in done.groups):
+                done.groups |= read_plateaus(study, done.groups, seed)
+            return proposed(study, done.groups)
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            hints = pool.submit(first_stages).result
+            posterior = Search(model, hints, rng, tick, done.reach).posterior(study, done.reached)
+            hints()
+        except np.linalg.LinAlgError:
+            raise InputError("The equation is singular or undefined on these readings: it cannot be fitted.") from None
+        finally:
+            stopped.set()
+    return posterior

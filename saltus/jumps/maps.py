@@ -1,12 +1,14 @@
 """Draws of a coefficient of two coordinates: how they are stored, evaluated and summed up."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from saltus.equations.splines import design
+from saltus.equations.study import Study
 from saltus.equations.weak import Mesh
 from saltus.inference import outlines
 from saltus.inference.patches import RELIEF_BASIS, Patches
@@ -19,7 +21,7 @@ PIXELS = 150  # along each axis, for areas
 
 def stored(draws: Sequence[Patches]) -> xr.Dataset:
     """Every draw's levels, and the borders and relief of some. `border` says which region a node outlines."""
-    first, some = draws[0], draws[:: len(draws) // SHAPES]
+    first, some = draws[0], draws[:: max(len(draws) // SHAPES, 1)]
     return xr.Dataset(
         {
             "pattern": (("sample", "region"), np.array([draw.pattern for draw in draws])),
@@ -36,6 +38,24 @@ def stored(draws: Sequence[Patches]) -> xr.Dataset:
         },
         attrs={"axes": list(first.axes), "scale": first.scale, "power": first.power},
     )
+
+
+def shape(group: xr.Dataset, draw: int, study: Study, name: str) -> Patches:
+    """One draw's levels, with the nearest borders and relief that were kept."""
+    own, kept = group.isel(sample=draw), draw * group.sizes["shape"] // group.sizes["sample"]
+    flat = replace(Patches.constant(study, name), scale=float(group.attrs["scale"]), smooth=bool(group.sizes["height"]))
+    pattern = own["pattern"].values
+    return replace(
+        flat.with_regions([border[kept] for border in borders(group)], own["effect"].values),
+        levels=own["effect"].values[np.unique(pattern, return_index=True)[1]],
+        pattern=tuple(pattern.tolist()),
+        relief=group["relief"].values[kept],
+    )
+
+
+def typical(group: xr.Dataset) -> np.ndarray:
+    """Marks the draws that have the most probable structure."""
+    return commonest(group["pattern"].values.max(1), group["pattern"].values)
 
 
 def borders(group: xr.Dataset) -> list[np.ndarray]:
@@ -69,7 +89,7 @@ def summarised(group: xr.Dataset, axes: Mesh) -> tuple[dict[str, Any], dict[str,
         group.attrs["scale"] * group["effect"].values ** float(group.attrs["power"]),
     )
     count = pattern.max(1) + 1
-    modal = commonest(count, pattern)
+    modal = typical(group)
     levels = heights[:, np.unique(pattern[modal][0], return_index=True)[1]]
     ascending = np.argsort(levels[modal].mean(0))
     middles = (np.arange(PIXELS) + 0.5) / PIXELS

@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from saltus.reading import numbers, read_table
+
 if TYPE_CHECKING:
     from saltus.jumps.result import JumpFit
 
@@ -18,7 +20,7 @@ MOST_DOTS = 8000
 
 def overview(fit: "JumpFit") -> Figure:
     """A row for each measured field, and one for each coefficient that varies."""
-    fields = list(fit.tree["readings"].children)
+    fields = list(fit.tree["spikes"].children)
     varying = [name for name, coords in fit.settings["unknowns"].items() if coords]
     count = len(fields) + len(varying)
     with plt.rc_context({"text.parse_math": False}):
@@ -41,10 +43,39 @@ def overview(fit: "JumpFit") -> Figure:
     return figure
 
 
+def worth(fit: "JumpFit", chosen: pd.DataFrame, candidates: pd.DataFrame) -> Figure:
+    """`candidates` has a column for each coordinate, and the "worth" of one more reading there."""
+    coords = [name for name in fit.coords if name in candidates]
+    picked = numbers(read_table(chosen, like=fit.source), coords)
+    label, marks = "variance removed (%)", {"marker": "x", "color": ORANGE, "linestyle": "", "label": "suggested"}
+    with plt.rc_context({"text.parse_math": False}):
+        figure, (panel, progress) = plt.subplots(1, 2, figsize=(11, 4), width_ratios=(3, 2), layout="constrained")
+        if len(coords) == 1:
+            line = candidates.sort_values(coords)
+            panel.plot(line[coords[0]], 100 * line["worth"], ".-", color=BLUE)
+            panel.plot(picked[:, 0], np.interp(picked[:, 0], line[coords[0]], 100 * line["worth"]), **marks)
+            _label(fit, panel, "What one more is worth", coords[0], label)
+        else:
+            # Along any further coordinate, the best candidate is drawn on top.
+            across, up = (fit.coords[axis] for axis in _orientation(fit, *map(fit.coords.index, coords[:2])))
+            dots = candidates.sort_values("worth")
+            size = np.clip(1e5 / len(dots.drop_duplicates([across, up])), 4, 150)
+            colours = panel.scatter(dots[across], dots[up], size, 100 * dots["worth"], marker="s", cmap="Blues", vmin=0)
+            figure.colorbar(colours, ax=panel, label=label)
+            panel.plot(picked[:, coords.index(across)], picked[:, coords.index(up)], **marks)
+            _label(fit, panel, "What one more is worth", across, up)
+        figure.legend(loc="outside lower left", frameon=False)
+        progress.plot(np.r_[1, chosen["width"]], color=BLUE)
+        progress.set(title="Expected narrowing", xlabel="suggestions taken", ylabel="width of intervals, against now")
+        progress.xaxis.set_major_locator(MaxNLocator(integer=True))
+    plt.close(figure)
+    return figure
+
+
 def _dots(fit: "JumpFit", name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    readings = fit.tree[f"readings/{name}"]
-    some = np.random.default_rng(0).permutation(readings.sizes["reading"])[:MOST_DOTS]
-    return readings["points"].values[some], readings["value"].values[some], readings["spike"].values[some]
+    points, values, spikes = fit.readings(name)
+    some = np.random.default_rng(0).permutation(len(values))[:MOST_DOTS]
+    return points[some], values[some], spikes[some]
 
 
 def _field(fit: "JumpFit", name: str, data: Axes, models: list[Axes]) -> None:
@@ -56,8 +87,8 @@ def _field(fit: "JumpFit", name: str, data: Axes, models: list[Axes]) -> None:
         model.fill_between(axes[0].real(line), low, high, color=BLUE, alpha=0.3, linewidth=0)
         model.plot(axes[0].real(line), best, color=BLUE)
         model.sharey(data)
-        data.set(title=f"Readings of {name}", xlabel=coords[0], ylabel=name)
-        model.set(title=f"Fit of {name}, with its 95% band", xlabel=coords[0], ylabel=name)
+        _label(fit, data, f"Readings of {name}", coords[0], name)
+        _label(fit, model, f"Fit of {name}, with its 95% band", coords[0], name)
         return
     # Further coordinates are cut: the readings near the middle, and the fit near the start, middle and end.
     across, up = _orientation(fit, 0, 1)
@@ -75,7 +106,7 @@ def _field(fit: "JumpFit", name: str, data: Axes, models: list[Axes]) -> None:
             )
         place = "".join(f", {coord} = {axis.real(np.array(cut)):.3g}" for coord, axis in zip(coords[2:], axes[2:]))
         _frame(fit, panel, f"{'Readings' if panel is data else 'Fit'} of {name}{place}", across, up)
-    model.figure.colorbar(dots, ax=model, label=name)
+    model.figure.colorbar(dots, ax=model, label=fit.source.label(name))
 
 
 def _orientation(fit: "JumpFit", first: int, second: int) -> tuple[int, int]:
@@ -83,8 +114,14 @@ def _orientation(fit: "JumpFit", first: int, second: int) -> tuple[int, int]:
     return (second, first) if fit.coords[second] in ("t", "time") else (first, second)
 
 
+def _label(fit: "JumpFit", panel: Axes, title: str, across: str, up: str) -> None:
+    panel.set_title(title)
+    fit.mark_axis(panel.xaxis, across)
+    fit.mark_axis(panel.yaxis, up)
+
+
 def _frame(fit: "JumpFit", panel: Axes, title: str, across: int, up: int) -> None:
-    panel.set(title=title, xlabel=fit.coords[across], ylabel=fit.coords[up])
+    _label(fit, panel, title, fit.coords[across], fit.coords[up])
     panel.set(xlim=(fit.axes[across].low, fit.axes[across].high), ylim=(fit.axes[up].low, fit.axes[up].high))
 
 
@@ -127,7 +164,7 @@ def _residuals(fit: "JumpFit", name: str, panel: Axes) -> None:
         panel.plot(where[spikes], clipped, "x", color=ORANGE, markersize=4, label="spike, set aside")
         panel.set_ylim(-1.1 * edge, 1.5 * edge)
         panel.legend(loc="upper right")
-    panel.set(title="Residuals", xlabel=coord, ylabel=f"{name} minus the fit")
+    _label(fit, panel, "Residuals", coord, f"{name} minus the fit")
 
 
 def _curve(fit: "JumpFit", name: str, panel: Axes) -> None:
@@ -138,7 +175,8 @@ def _curve(fit: "JumpFit", name: str, panel: Axes) -> None:
     panel.plot(axis.real(line), best, color=BLUE, label="posterior median")
     panel.plot(axis.real(pinn["points"].values[:, 0]), pinn["value"], "--", color=ORANGE, label="PINN")
     bottom, top = panel.get_ylim()
-    panel.set(title=f"{name}({coord})", xlabel=coord, ylabel=name, ylim=(bottom, top + 0.15 * (top - bottom)))
+    panel.set_ylim(bottom, top + 0.15 * (top - bottom))
+    _label(fit, panel, f"{name}({coord})", coord, name)
     panel.legend(ncols=3, loc="upper center", frameon=False)
 
 

@@ -2,8 +2,7 @@
 
 import functools
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,6 +29,9 @@ class JumpFit(Result):
     `pinn` holds the network's loss and coefficients, `plateaus` the mixture's draws, and `posterior` the final ones.
     """
 
+    model: Callable[..., None] | None = None
+    """The model with its priors. It is code, so it is not saved."""
+
     @property
     def coords(self) -> list[str]:
         return self.settings["coords"]
@@ -37,6 +39,18 @@ class JumpFit(Result):
     @functools.cached_property
     def axes(self) -> Mesh:
         return tuple(basis.axis for basis in self.spline(next(iter(self.tree["fields"].children))).bases)
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """The columns and rows that were used."""
+        stored = self.tree["data"]
+        return self.source.onto(pd.DataFrame(stored["value"].values, columns=stored["column"].values.tolist()))
+
+    def readings(self, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A measured field's points in unit coordinates, its values, and which of them are spikes."""
+        rows = self.data.dropna(subset=name)
+        unit = np.stack([axis.unit(rows[coord].to_numpy()) for axis, coord in zip(self.axes, self.coords)], axis=1)
+        return unit, rows[name].to_numpy(), self.tree[f"spikes/{name}"]["spike"].values
 
     def headline(self) -> str:
         lines = []
@@ -64,8 +78,9 @@ class JumpFit(Result):
             rows |= {f"{name} jump {n} at {coords[0]}": each for n, each in enumerate(entry.get("jumps", ()), 1)}
             for n, region in enumerate(entry.get("regions", ()), 1):
                 rows[f"{name} area {n}, of level {region['level'] + 1}"] = region["area"]
+        rows |= summary.get("ratios", {})
         rows |= {f"{name} noise": each for name, each in summary["noise"].items()}
-        return pd.DataFrame(rows).T
+        return pd.DataFrame.from_dict(rows, orient="index")
 
     def plot(self) -> "Figure":
         """The readings, the fit and its residuals; then each coefficient with its band, p(K) and the trace of K."""
@@ -79,21 +94,57 @@ class JumpFit(Result):
         Each gets a column of its own name, the best estimate, and columns such as `u_low` and `u_high` for a 95%
         interval. The interval of a field is for its true value, without noise. A row with an empty coordinate gets NaN.
         """
-        real, known, unit = self._located(points)
-        table = pd.DataFrame(real, columns=self.coords)
+        real, known, unit = self.located(points, self.coords)
+        table = self.framed(real, self.coords)
         for name in names or (*self.tree["fields"].children, *self.tree["coefficients"].children):
             parts = [self.band(name, unit[start : start + CHUNK]) for start in range(0, len(unit), CHUNK)]
             for suffix, column in zip(("", "_low", "_high"), np.hstack(parts or [np.zeros((3, 0))])):
                 table[name + suffix] = pd.Series(column, np.flatnonzero(known))
         return table
 
+    def suggest(self, n: int, candidates: Data | None = None, *, along: str | None = None) -> pd.DataFrame:
+        """The `n` readings, or places for sensors, that most narrow the levels and the jumps or outlines.
+
+        Parameters
+        ----------
+        candidates
+            Where a reading can be taken; by default, a grid. If a coordinate such as t has no column, each row is
+            the place of a sensor that records along it. A row may be suggested more than once.
+        along
+            With no candidates, asks for places of sensors that record along this coordinate.
+
+        Returns
+        -------
+        The points in order, with the "width" that the intervals should have by then, as a share of today's.
+        """
+        from saltus.jumps.suggesting import suggestions
+
+        return suggestions(self, n, candidates, along)[0]
+
+    def plot_suggestions(self, n: int, candidates: Data | None = None, *, along: str | None = None) -> "Figure":
+        """What one more reading or sensor is worth at each candidate, and the `n` that `suggest` gives."""
+        from saltus.jumps.plots import worth
+        from saltus.jumps.suggesting import suggestions
+
+        return worth(self, *suggestions(self, n, candidates, along))
+
+    def check(self, runs: int = 20, *, seed: int = 0, progress: bool = True) -> pd.DataFrame:
+        """Simulate readings from this fit at the same points, refit, and count how often the truth is recovered.
+
+        Each row has the `share` of `runs` in which the structure was found, or in which a 95% interval held the truth
+        given the right structure. `error` is the root mean square of error over sd, which should be near 1.
+        """
+        from saltus.jumps.checking import check
+
+        return check(self, runs, seed, progress)
+
     def regimes(self, points: Data, name: str) -> pd.DataFrame:
         """The probability that the coefficient `name` is nearest to each of its levels, at each of `points`."""
-        real, known, unit = self._located(points)
+        real, known, unit = self.located(points, self.coords)
         shares = pd.DataFrame(self.shares(name, unit).T, np.flatnonzero(known)).rename(
             columns=lambda n: f"level {n + 1}"
         )
-        return pd.DataFrame(real, columns=self.coords).join(shares)
+        return self.framed(real, self.coords).join(shares)
 
     def interfaces(self, name: str) -> pd.DataFrame:
         """The outlines of a coefficient of two coordinates, one row to a node, with its sd across the outline.
@@ -136,10 +187,10 @@ class JumpFit(Result):
             return super().to_arviz(groups)
         groups = {name: self.tree[name].to_dataset() for name in ("posterior", "sample_stats") if name in self.tree}
         observed, likelihood, posterior = xr.Dataset(), xr.Dataset(), groups["posterior"]
-        for name, readings in self.tree["readings"].children.items():
-            kept = readings.to_dataset().isel(reading=~readings["spike"].values)
-            observed[name] = f"{name}_reading", kept["value"].values
-            if len(draws := self._field(name, kept["points"].values)[1]):
+        for name in self.tree["spikes"].children:
+            points, values, spikes = self.readings(name)
+            observed[name] = f"{name}_reading", values[~spikes]
+            if len(draws := self._field(name, points[~spikes])[1]):
                 noise = posterior[f"{name}_noise"].thin(draw=posterior[f"{name}_noise"].size // len(draws))
                 errors = (
                     xr.DataArray(draws.reshape(*noise.shape, -1), dims=(*noise.dims, f"{name}_reading"))
@@ -150,12 +201,17 @@ class JumpFit(Result):
             groups | {"observed_data": observed} | ({"log_likelihood": likelihood} if likelihood else {})
         )
 
-    def _located(self, points: Data) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def framed(self, real: np.ndarray, coords: Sequence[str]) -> pd.DataFrame:
+        """Points in the data's units as a table, with dates where the data had them."""
+        return pd.DataFrame({name: self.source.dates(name, column) for name, column in zip(coords, real.T)})
+
+    def located(self, points: Data, coords: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The points' coordinates, which rows have all of them, and those rows in unit coordinates."""
-        real = numbers(read_table(points), self.coords)
+        real = numbers(read_table(points, like=self.source), coords)
+        axes = [self.axes[self.coords.index(name)] for name in coords]
         known = np.isfinite(real).all(1)
-        unit = np.stack([axis.unit(column) for axis, column in zip(self.axes, real[known].T)], axis=1)
-        for name, axis, column in zip(self.coords, self.axes, unit.T):
+        unit = np.stack([axis.unit(column) for axis, column in zip(axes, real[known].T)], axis=1)
+        for name, axis, column in zip(coords, axes, unit.T):
             if np.any(np.abs(column - 0.5) > 0.5 + MARGIN):
                 raise InputError(
                     f"The fit covers {name} from {axis.low:.6g} to {axis.high:.6g}, and a point lies outside."
@@ -171,16 +227,6 @@ class JumpFit(Result):
         matrix = design(spline.bases, unit)
         best = matrix @ spline.weights.ravel()
         return best, best + (matrix @ self.tree[f"fields/{name}"]["departure"].values.T).T
-
-
-def stored_field(bases: Sequence[Basis], weights: np.ndarray) -> xr.Dataset:
-    """A field's spline: the best weights, which come first, and the draws' departures from them."""
-    layout = [{"axis": asdict(basis.axis), "degree": basis.degree, "repeat": basis.repeat} for basis in bases]
-    departures = (weights[1:] - weights[0]).astype(np.float32)
-    return xr.Dataset(
-        {"best": ("weight", weights[0]), "departure": (("sample", "weight"), departures)},
-        attrs={"bases": json.dumps(layout)},
-    )
 
 
 def _counted(count: int, noun: str) -> str:
