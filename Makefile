@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint notebooks installs
 
 demo: .venv/installed
 	$(BIN)/python -m saltus demo --plot demo.png
@@ -13,6 +13,14 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Executes each notebook in a scratch folder. `make notebooks STORE=--store` also keeps the new outputs.
+notebooks: .venv/installed
+	$(BIN)/python .ci/notebooks.py $(STORE) $(wildcard notebooks/*.ipynb)
+
+# Installs the last commit in three ways, on three Pythons, and runs the main job on each.
+installs: .venv/installed
+	.ci/installs
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib
 import json
 import warnings
 from collections.abc import Callable, Iterator
@@ -110,7 +109,7 @@ def job(run: Callable[..., "Result"]) -> click.Command:
         many = {own.name: options.pop(own.name) for own in MANY if own.name in options}
         reading = {own.name: value for own in READING if (value := options.pop(own.name, None))}
         files = {name: options[name] for name in tables if options[name] is not None}
-        outputs = {own.name: options[own.name] for own in command.params if isinstance(own.type, Output)}
+        outputs = {str(own.name): options[str(own.name)] for own in command.params if isinstance(own.type, Output)}
         with _bad_input():
             if not many.get("by") and any(many.values()):
                 raise saltus.InputError("--workers and --scheduler go with --by.")
@@ -126,7 +125,7 @@ def job(run: Callable[..., "Result"]) -> click.Command:
             as_json, out, plot = (options.pop(name) for name in ("as_json", "out", "plot"))
             with warnings.catch_warnings(action="ignore", category=saltus.SaltusWarning):
                 if many.get("by"):
-                    _many(command, next(iter(tables)), options, as_json, out, plot, **many)
+                    _many(run, next(iter(tables)), list(outputs), options, as_json, out, plot, **many)
                 else:
                     _deliver(run(**options), as_json, out, plot)
 
@@ -204,8 +203,9 @@ def _writing(path: Path | None) -> Iterator[None]:
 
 
 def _many(
-    command: click.Command,
+    run: Callable[..., "Result"],
     table: str,
+    outputs: list[str],
     options: dict[str, Any],
     as_json: bool,
     out: Path | None,
@@ -220,23 +220,18 @@ def _many(
 
     parts = split(options.pop(table), by)
     names = file_names(parts)
-    outputs = {
-        own.name: options.pop(own.name)
-        for own in command.params
-        if isinstance(own.type, Output) and options.get(str(own.name))
-    }
+    paths = {name: options.pop(name) for name in outputs if options.get(name)}
 
     def labelled(path: Path, label: Any) -> Path:
         return path.with_stem(f"{path.stem}-{names[label]}")
 
     arguments = {
-        label: {table: part} | {name: labelled(path, label).absolute() for name, path in outputs.items()}
+        label: {table: part} | {name: labelled(path, label).absolute() for name, path in paths.items()}
         for label, part in parts.items()
     }
     with contextlib.ExitStack() as stack:
         client = stack.enter_context(_client(scheduler)) if scheduler else None
-        run = functools.partial(_run, str(command.name), options)
-        fits = fit_many(run, arguments, out=out, executor=client, workers=workers)
+        fits = fit_many(functools.partial(_call, run, options), arguments, out=out, executor=client, workers=workers)
     _deliver(fits, as_json, None, None)
     for label, result in fits.items() if plot else ():
         _draw(result, labelled(plot, label))  # type: ignore[arg-type]
@@ -244,10 +239,8 @@ def _many(
         raise SystemExit(1)
 
 
-def _run(name: str, options: dict[str, Any], own: dict[str, Any]) -> "Result":
-    """In a worker, which finds the job by the name of its command."""
-    command = importlib.import_module("saltus.__main__").main.commands[name]
-    return command.callback.__wrapped__(**options, **own)
+def _call(run: Callable[..., "Result"], shared: dict[str, Any], own: dict[str, Any]) -> "Result":
+    return run(**shared, **own)
 
 
 def _client(address: str) -> Any:

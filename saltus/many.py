@@ -7,7 +7,6 @@ import inspect
 import io
 import pickle
 import re
-import sys
 import uuid
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -23,6 +22,7 @@ import xarray as xr
 from tqdm import tqdm
 
 from saltus.equations.errors import InputError
+from saltus.files.layout import LINE
 from saltus.files.source import Source
 from saltus.files.writing import check_output
 from saltus.reading import Data, column, read
@@ -119,9 +119,9 @@ def fit_many(
         paths = {label: check_output(folder / f"{name}.nc") for label, name in file_names(parts).items()}
         for label, part in parts.items():
             marks[label] = _fingerprint((shared, _contents(part)))
-            with contextlib.suppress(InputError):  # a file that is not there or is damaged is made again
-                if (earlier := load(paths[label])).tree.attrs.get("fingerprint") == marks[label]:
-                    results[label] = earlier
+            # A file that is not a result, which may be the data itself, stops the run here and is not overwritten.
+            if paths[label].exists() and (earlier := load(paths[label])).tree.attrs.get("fingerprint") == marks[label]:
+                results[label] = earlier
     reused = list(results)
 
     calls = {
@@ -164,7 +164,7 @@ def split(table: pd.DataFrame, by: str) -> dict[Hashable, pd.DataFrame]:
     if labels.dtype.kind == "f" and (labels.dropna() % 1 == 0).all():
         labels = labels.astype("Int64")
     parts = table.groupby(labels.array, sort=False, observed=True)
-    return {label: replace(source, rows=len(part), dropped={}).onto(part) for label, part in parts}
+    return {label: replace(source, rows=len(part), dropped={}).onto(part.infer_objects()) for label, part in parts}
 
 
 def file_names(labels: Mapping[Hashable, Any]) -> dict[Hashable, str]:
@@ -217,8 +217,8 @@ class _Describer(pickle.Pickler):
 
     def persistent_id(self, value: Any) -> Any:
         if isinstance(value, pd.DataFrame):
-            source = Source.of(value)
-            cells = pd.util.hash_pandas_object(value, index=value.index.name != "file line" and source.rows == 0)
+            source, counts = Source.of(value), value.index.dtype.kind == "i" and value.index.name in (None, LINE)
+            cells = pd.util.hash_pandas_object(value, index=not counts)
             return (
                 list(map(str, value.columns)),
                 cells.to_numpy().tobytes(),
@@ -227,12 +227,10 @@ class _Describer(pickle.Pickler):
                 source.units,
             )
         if inspect.isfunction(value):
-            try:
-                text = inspect.getsource(sys.modules[value.__module__])
-            except (OSError, TypeError, KeyError):  # in a notebook, there is no telling what else it depends on
-                text = uuid.uuid4().hex
-            closure = [cell.cell_contents for cell in value.__closure__ or ()]
-            return value.__qualname__, value.__code__.co_firstlineno, text, closure, value.__defaults__
+            code, closure = value.__code__, [cell.cell_contents for cell in value.__closure__ or ()]
+            # In a notebook there is no file, and no telling what else the function depends on.
+            text = Path(code.co_filename).read_bytes()
+            return code.co_qualname, code.co_firstlineno, code.co_code, text, closure, value.__defaults__
         return None
 
 
@@ -242,6 +240,6 @@ def _fingerprint(value: Any) -> str:
     describer.fast = True  # or equal values would differ by which of their parts are shared
     try:
         describer.dump(value)
-    except (pickle.PicklingError, TypeError, ValueError, AttributeError, RecursionError):
+    except (pickle.PicklingError, OSError, TypeError, ValueError, AttributeError, RecursionError):
         return uuid.uuid4().hex
     return hashlib.sha256(stream.getvalue()).hexdigest()
