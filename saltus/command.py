@@ -115,6 +115,7 @@ def job(run: Callable[..., "Result"]) -> click.Command:
                 raise saltus.InputError("--workers and --scheduler go with --by.")
             if many.get("by"):
                 del outputs["out"]
+                reading["labels"] = many["by"]
             _check_outputs([path for path in outputs.values() if path], list(files.values()))
             if options.get("equation"):
                 from saltus.equations.parser import Text

@@ -106,7 +106,7 @@ def fit_many(
         raise InputError("Name the column that labels the fits with by=, or give a dict from labels to data.")
     if workers is not None and not (isinstance(workers, int) and workers > 0):
         raise InputError(f"workers must be a whole number above zero, not {workers!r}.")
-    parts: dict[Hashable, Any] = dict(data) if by is None else split(read(data), by)  # type: ignore[arg-type]
+    parts: dict[Hashable, Any] = dict(data) if by is None else split(read(data, labels=by), by)  # type: ignore[arg-type]
     try:
         given = inspect.signature(job).bind(None, **options)
     except TypeError as error:

@@ -57,6 +57,7 @@ def read(
     dates: str | None = None,
     decimal: str | None = None,
     missing: float | Sequence[float] | None = None,
+    labels: str | Sequence[str] = (),
     sheet: str | None = None,
     axes: str | Sequence[str] | None = None,
     encoding: str = "utf-8",
@@ -81,6 +82,8 @@ def read(
         "." or ",", where the numbers do not show their decimal mark.
     missing
         The numbers that mark a failed reading. In a file, by default, codes such as -9999 far from the other values.
+    labels
+        Columns to keep as they are written, so that the labels 1.1 and 1.10 stay apart.
     sheet
         The sheet of a workbook, if several hold numbers.
     axes
@@ -103,6 +106,12 @@ def read(
     else:
         table = _from_memory(data, source, axes)
     table = real_parts(_flat(table))
+    for name in [labels] if isinstance(labels, str) else labels:
+        if (own := naming.header_for(table, (columns or {}).get(name, name), source)) is None:
+            raise naming.missing(table, name)
+        table[own] = (
+            table[own].map(lambda cell: (cell.strip() or None) if isinstance(cell, str) else cell).astype("category")
+        )
     table = typed(table, source, decimal=decimal, dates=dates, semicolons=semicolons)
     if in_file or missing is not None:
         table = without_codes(table, source, None if missing is None else np.ravel(missing))
@@ -219,6 +228,8 @@ def _from_memory(data: Any, source: Source, axes: Sequence[str] | None) -> pd.Da
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
     """With plain headers, and with any index that holds data as columns."""
     check_size(*table.shape)
+    if isinstance(table.index, pd.PeriodIndex):
+        table = table.to_timestamp()
     if table.index.name is None and table.index.dtype.kind in "mM" and "time" not in table:
         table = table.rename_axis("time")
     if table.index.name != LINE:

@@ -123,6 +123,11 @@ def test_any_label_gets_a_file_of_its_own_in_the_folder(tmp_path, threads):
     assert [path.name for path in tmp_path.iterdir()] == ["fits"]
 
 
+def test_labels_in_a_file_stay_as_they_are_written(tmp_path, threads):
+    wells(**{"1.1": 1, "1.10": 2, "007": 3, "NA": 4}).to_csv(tmp_path / "wells.csv", index=False)
+    assert list(fit_many(centre, tmp_path / "wells.csv", by="Well", executor=threads)) == ["1.1", "1.10", "007", "NA"]
+
+
 def test_bad_input_is_refused_before_any_fit(tmp_path):
     wells(a=1).to_xarray().to_netcdf(tmp_path / "a.nc", engine="h5netcdf")
     for data, options, cause in [

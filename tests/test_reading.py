@@ -88,6 +88,11 @@ FORMS = {
     "unsorted and repeated rows": "\n".join([HEADER, *LINES[::-1], *LINES[2:5]]),
     "two downloads joined": "\n".join([HEADER, *LINES[:7], HEADER, *LINES[5:]]),
     "a footer": TEXT + "\nEnd of data\n",
+    "a total": TEXT + "Total,,16253\n",
+    "a rule below the header": "x,t,u\n---,---,---\n" + BODY,
+    "units after commas": '"#","x, m","t, h","u, °C (S/N: 7, 8)"\n' + CLEAN.to_csv(header=False),
+    "semicolons in a note": CLEAN.assign(note="dry; cold").to_csv(index=False),
+    "a note of two lines": CLEAN.assign(note="dry\nand cold").to_csv(index=False),
     "other columns": CLEAN.assign(note="ok, dry", serviced="01/02/2024").to_csv(index=False),
 }
 
@@ -134,6 +139,8 @@ def test_a_capital_t_is_not_taken_for_the_time_beside_it(file):
         "%d/%m/%Y %H:%M",
         "%m/%d/%y %I:%M %p",
         "%d %b %Y %H:%M",
+        "%d-%b-%y %H:%M",
+        "%Y%m%d%H%M",
         "%Y-%m-%d %H:%M+0530",
         "%d/%m/%Y,%H:%M:%S",
     ],
@@ -184,6 +191,7 @@ def test_later_points_are_read_as_the_data_was():
     ("headers", "unit"),
     [
         ("t,0.1,0.25,0.5", None),
+        (",0.1,0.25,0.5", None),
         ("Time,x=0.1,x=0.25,x=0.5", None),
         ("t,T_0.1m,T_0.25m,T_0.5m", "m"),
         ("t,Temp-0.1 m (°C),Temp-0.25 m (°C),Temp-0.5 m (°C)", "m"),
@@ -192,8 +200,9 @@ def test_later_points_are_read_as_the_data_was():
 )
 @pytest.mark.parametrize("style", [str, continental])
 def test_wide_tables(headers, unit, style, file):
-    body = pd.DataFrame(np.column_stack([T, U.T])).assign(volts=12).to_csv(header=False, index=False)
-    table = taken(file(style(f"Rod 7\n{headers},Battery 12V\n{body}")), "v_t = c*v_xx", wide="x")
+    other = {} if headers[0] == "," else {"Battery 12V": 12}
+    body = pd.DataFrame(np.column_stack([T, U.T])).assign(**other).to_csv(header=False, index=False)
+    table = taken(file(style(f"Rod 7\n{','.join([headers, *other])}\n{body}")), "v_t = c*v_xx", wide="x")
     assert_clean(table)
     assert Source.of(table).units.get("x") == unit
 
@@ -256,6 +265,8 @@ def test_a_square_grid_needs_its_axes_named():
 def test_one_column(file):
     for text in "y\n1.5\n\n2\n\n\n", "Level\ny\n1,5\n\n2\n", "1.5\nNaN\n2":
         np.testing.assert_array_equal(saltus.read(file(text)).iloc[:, 0], [1.5, np.nan, 2])
+    with pytest.raises(InputError, match="'y' holds '#DIV/0!' in line 2"):
+        numbers(read_table(file("y\n#DIV/0!\n1\n2\n")), ["y"])
     np.testing.assert_array_equal(saltus.read(file("a,b\n1,2\n,\n\n3,4\n")), [[1, 2], [np.nan] * 2, [3, 4]])
 
 
@@ -283,6 +294,7 @@ def pickled():
         (TEXT.replace("2.5", "2_5"), "data.csv", "'2_5' in line 7"),
         (TEXT.replace("2.5", "2,5"), "data.csv", "Line 7 has more cells"),
         (TEXT.replace(",2.5", ',"2.5'), "data.csv", "line 7 is never closed"),
+        ('x,t,u,note\n0,1,2,"big\n0,2,3,\n0,3,4,6" pipe\n', "data.csv", "line 2 is never closed"),
         ("x,t,u,u\n" + BODY, "data.csv", "more than one column named 'u'"),
         ("x,t,u\n0,2024-02-28,1\n0,2024-02-30,1\n", "data.csv", "'2024-02-30', which is not a date"),
         ("x,t,u\n0,23:50,1\n0,00:10,1\n", "data.csv", "pass midnight"),

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from saltus.equations.errors import InputError
-from saltus.files.dates import as_times, is_time, with_time_of_day
+from saltus.files.dates import as_times, is_packed, is_time, with_time_of_day
 from saltus.files.source import Source
 
 EMPTY = {"", "-", "--", "---", "na", "n/a", "#n/a", "nan", "-nan", "nat", "null", "none", "<na>"}
@@ -51,7 +51,7 @@ def typed(
     texts = {
         place: _texts(cells)
         for place, (name, cells) in enumerate(table.items())
-        if cells.dtype.kind in "OUT" and (name not in source.faults or decimal or dates)
+        if cells.dtype.kind in "OUT" and cells.dtype != "category" and (name not in source.faults or decimal or dates)
     }
     samples = {place: _sample(cells) for place, cells in texts.items()}
     usual = _mark(cell for sample in samples.values() for cell in sample)
@@ -60,10 +60,10 @@ def typed(
         name, sample = table.columns[place], samples[place]
         source.faults.pop(name, None)
         try:
-            if sum(map(is_number, sample)) >= len(sample) / 2:
-                values = _as_numbers(cells, decimal or _mark(sample) or usual, semicolons)
-            elif sum(map(is_time, sample)) >= len(sample) / 2:
+            if is_packed(name, sample) or sum(map(is_time, sample)) > len(sample) / 2:
                 values = as_times(_labels(cells), dates)
+            elif sum(map(is_number, sample)) >= len(sample) / 2:
+                values = _as_numbers(cells, decimal or _mark(sample) or usual, semicolons)
             else:
                 values = _labels(cells)
         except InputError as error:

@@ -13,9 +13,11 @@ from saltus.files.source import Source
 ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 _DATE = re.compile(r"(\d{4}|\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d?)(?:(?:T|,? +)(\d\d?[:.]?\d\d.*))?")
+_PACKED = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(T?[0-2]\d([0-5]\d){0,2})?")
 _MONTH = re.compile(r"\d{4}-(0\d|1[0-2])")
 _NAMED = re.compile(
-    r"(?=.*\b\d{4}\b)([a-z]{3,9},? )?(\d\d?\.?[- ])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+    r"(?=.*\b\d{4}\b|\d\d?-[a-z]{3}-\d\d\b)"
+    r"([a-z]{3,9},? )?(\d\d?\.?[- ])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
     r"[- ]\d[-+\d ,:.]*([ap]m|utc|z)?",
     re.IGNORECASE,
 )
@@ -26,6 +28,11 @@ _CLOCK = re.compile(r"(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?
 def is_time(cell: str) -> bool:
     cell = cell.strip()
     return len(cell) < 60 and any(pattern.fullmatch(cell) for pattern in (_DATE, _CLOCK, _MONTH, _NAMED))
+
+
+def is_packed(name: str, cells: list[str]) -> bool:
+    """Whether these are dates such as 20240301, which as numbers would leap at the end of each month."""
+    return bool(cells and re.search(r"^t\b|date|time|day", name, re.IGNORECASE)) and all(map(_PACKED.fullmatch, cells))
 
 
 def as_times(cells: np.ndarray, order: str | None) -> pd.Index:
@@ -95,6 +102,8 @@ def _dates(cells: list[str], order: str | None) -> pd.DatetimeIndex:
 
 
 def _iso(cell: str, match: re.Match[str] | None, order: str) -> str | None:
+    if not match and _PACKED.fullmatch(cell):
+        return f"{cell[:8]}T{cell[8:].lstrip('T'):0<6}"
     if not match:
         return cell if _MONTH.fullmatch(cell) or _NAMED.fullmatch(cell) else None
     day, clock = _day(match.group(1, 3, 4), order), match[5]

@@ -18,6 +18,7 @@ import pandas as pd
 from saltus.equations.errors import InputError
 from saltus.files import layout
 from saltus.files.arrays import from_arrays, from_xarray
+from saltus.files.cells import is_value
 from saltus.files.limits import check_bytes, check_size
 from saltus.files.names import listing
 from saltus.files.source import Source
@@ -57,14 +58,17 @@ def _text(path: Path, encoding: str) -> tuple[list[layout.Row], str]:
     # A stray byte, such as another code page's degree sign, can spoil a unit but not a number: that cell is refused.
     text = path.read_text(encoding, errors="replace")
     check_size(text.count("\n") - 1)
-    if "\0" in text[:100]:
+    if text[:100].count("\0") > len(text[:100]) / 5:
         raise InputError("It is not UTF-8 text. For other text give its encoding, as in --encoding utf-16.")
     lines = text.removeprefix("\ufeff").rstrip("\0\x1a").split("\n")
     separator = layout.separator_of(lines[: layout.HEAD])
     check_size(1, text.count(separator, 0, len(lines[0])) if separator != " " else 1)
     rows = layout.split((f"{line}\n" for line in lines), separator)
-    if rows and (last := rows[-1]) and last[-1].count("\n") > 1:
-        raise InputError(f"A quotation mark in line {len(rows)} is never closed.")
+    for line, row in enumerate(rows, 1) if len(rows) < len(lines) else ():
+        # A cell may run over several lines, but not over lines that look like the rows around it.
+        swallowed = layout.split([text for cell in row for text in cell.splitlines()[1:]], separator)
+        if any(len(own) >= len(row) and any(map(is_value, own)) for own in swallowed):
+            raise InputError(f"A quotation mark in line {line} is never closed.")
     return rows, separator
 
 

@@ -21,9 +21,13 @@ Row = Sequence[str]
 
 _COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]\s*$|N/A\s*$)|//|%)")  # #DIV/0! is a cell
 _UNIT = re.compile(
-    r"[(\[].*[)\]]|[-%]|(([mckµμnhM]?(m|s|g|Pa|V|A|W|Hz|L|S|N|J|bar|Gal)|.?[CFK]|deg ?[CF]?|h|hr|d|min|sec|days?|yr"
+    r"[(\[].*[)\]]|-+|%|(([mckµμnhM]?(m|s|g|Pa|V|A|W|Hz|L|S|N|J|bar|Gal)|.?[CFK]|deg ?[CF]?|h|hr|d|min|sec|days?|yr"
     r"|hours?|seconds|minutes|met(er|re)s?|ft|in|Volts|pp[mb]|TS|RN|UTC|units?)(\^?-?[123²³])?([/ *·]|$))+"
 )
+_MISHAP = re.compile(
+    r"#.*|err(or)?|[-+]?inf(inity)?|.*\d[.,\uff0e]\d+", re.IGNORECASE
+)  # more like a reading than a name
+_TOTAL = re.compile(r"(grand )?totals?|sum|mean|average|std( ?dev)?", re.IGNORECASE)
 _STATISTICS = {"Avg", "Smp", "Min", "Max", "Tot", "Std"}  # some loggers write these below the units
 
 
@@ -34,8 +38,9 @@ def separator_of(lines: Sequence[str]) -> str:
         return told[1]
     plain_lines = [line for line in lines if not _COMMENT.match(line)]
     body = plain_lines[len(plain_lines) // 2 :]
-    for separator in "\t;|,":
-        if sum(len(row) > 1 for row in split(body, separator)) > len(body) / 2:
+    for valued, separator in itertools.product((True, False), "\t;|,"):
+        parted = [len(row) > 1 and (not valued or any(map(is_value, row))) for row in split(body, separator)]
+        if sum(parted) > len(body) / 2:
             break
     else:
         words = [line.split() for line in body]
@@ -104,14 +109,14 @@ def _header(head: list[list[str]], headed: bool, spaced: bool) -> tuple[list[str
         index = max(filled or range(len(head)), key=lambda index: len(head[index]))
         return head[index], index + 1
 
-    words: dict[int, int] = {}  # for each row that could be the header, how many of those columns it names
+    words: dict[int, float] = {}  # for each row that could be the header, how many of those columns it names
     for index, row in enumerate(head):
         own = [row[place] for place in places if place < len(row) and row[place]]
         values = sum(map(is_value, own))
         named = sum(not is_value(cell) and not is_empty(cell) for cell in own)
         # A header may leave an index column without a name.
         if named and len(row) > max(places) and len(own) >= len(places) - 1:
-            words[index] = named
+            words[index] = named - sum(bool(_MISHAP.fullmatch(cell)) for cell in own) / 2
         elif values and not named and not comments[index]:
             # Above any header, a line such as "Serial,1234" is not yet the data.
             full = values > len(places) / 2 and all(is_value(cell) or is_empty(cell) for cell in row)
@@ -141,7 +146,7 @@ def _uncommented(row: list[str], spaced: bool) -> list[str]:
 def _holds_units(row: Row) -> bool:
     cells = [cell for cell in row if cell]
     units = sum((len(cell) < 40 and bool(_UNIT.fullmatch(cell))) or cell in _STATISTICS for cell in cells)
-    return units > len(cells) / 2 and not any(map(is_value, cells)) and not all(map(is_empty, cells))
+    return units > len(cells) / 2 and not any(map(is_value, cells))
 
 
 def _readings(cells: np.ndarray, lengths: np.ndarray, above: list[list[str]], width: int, source: Source) -> np.ndarray:
@@ -163,4 +168,4 @@ def _readings(cells: np.ndarray, lengths: np.ndarray, above: list[list[str]], wi
 
 
 def _is_remark(first: str, filled: np.ndarray, width: int) -> bool:
-    return width > 1 and not filled[1:].any() and not is_value(first)
+    return width > 1 and (bool(_TOTAL.fullmatch(first.strip(" :"))) or not (filled[1:].any() or is_value(first)))

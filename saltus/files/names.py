@@ -20,7 +20,9 @@ def plain(header: object) -> str:
 
 
 def split_unit(header: str) -> tuple[str, str | None]:
-    """`Depth (m)` as Depth and m."""
+    """`Depth (m)` or `Depth, m` as Depth and m."""
+    if match := re.fullmatch(r"([^,(\[]+), ([^\s,]+)(?: \(.*\))?", header):
+        return match[1], match[2]
     match = _WITH_UNIT.fullmatch(header)
     return (match[1], (match[2] or match[3]).strip()) if match else (header, None)
 
@@ -99,8 +101,12 @@ def as_in_equations(table: pd.DataFrame, source: Source, texts: Iterable[str]) -
     names: dict[str, str] = {}
     if source.unnamed in table and source.unnamed not in fields and (lacking := [f for f in fields if f not in table]):
         names[str(source.unnamed)] = lacking[0]
-    if "t" in spelled and "t" not in table and (time := time_column(table, source)) and time not in spelled:
-        names[time] = "t"
+    if "t" in spelled and "t" not in table:
+        keys = set(map(key, spelled)) - {"t"}
+        spare = [name for name in table if key(name) not in keys and name not in (source.unnamed, *spelled)]
+        time = time_column(table, source) or (spare[0] if source.unnamed and len(spare) == 1 else None)
+        if time in spare:
+            names[str(time)] = "t"
     for name in spelled:
         if name not in table and name not in names.values() and (own := find(table, source, name, [*spelled, *names])):
             names[own] = name

@@ -41,7 +41,9 @@ def sensors_in(table: pd.DataFrame, source: Source, wide: str) -> tuple[str, dic
     for field, places in fields.items():
         if field in table and field not in places:
             raise InputError(f"The table has a column {field!r} already. Name the sensors' field, as in v({coord}).")
-        if (unit := split_unit(next(iter(places)))[1]) and not _PLACE.match(unit) and unit != source.units.get(coord):
+        # A length in brackets may be the unit of the places or of the readings.
+        unit, *others = {source.units.pop(header, None) or split_unit(header)[1] for header in places}
+        if unit and not others and not _LENGTH.fullmatch(unit):
             source.units[field] = unit
         source.notes.append(f"The sensors are at {coord} = {listing(f'{place:g}' for place in places.values())}.")
     source.unnamed = next(iter(fields)) if len(fields) == 1 and not named else None
