@@ -121,6 +121,18 @@ class Paths:
             options.append((2 * np.log(spread).sum() + 4.0 * np.isfinite(floor), spread))
         return min(options, key=lambda option: option[0])[1]
 
+    @functools.cached_property
+    def featureless(self) -> list[bool]:
+        """For each field, whether successive readings are no more alike in rank than those of pure noise can be."""
+        found = []
+        for field in range(self.count):
+            ranks = np.argsort(np.argsort(self.values[self.field == field], kind="stable")).astype(float)
+            ranks -= ranks.mean()
+            found.append(
+                bool(1 - np.sum(np.diff(ranks) ** 2) / (2 * ranks @ ranks) < min(3.5 / len(ranks) ** 0.5, 0.5))
+            )
+        return found
+
     def at(self, record: int, weights: np.ndarray, times: np.ndarray, order: int = 0) -> np.ndarray:
         """The fields of one record, of shape (times, fields)."""
         basis, own = self.bases[record], slice(*self.starts[record : record + 2])

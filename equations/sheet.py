@@ -4,11 +4,12 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy import linalg, ndimage, sparse, special
+from scipy import linalg, ndimage, sparse, spatial, special
 
-from saltus.equations.smoothing import smooth
+from saltus.equations.smoothing import Smooth, smooth
 from saltus.equations.splines import Axis, Basis, Spline, along_axes
 
 DEGREE = 7
@@ -34,6 +35,7 @@ class Sheet:
     scatter: np.ndarray
     cells: tuple[int, ...]
     spline: Spline
+    spikes: int  # readings that were set aside
 
     def smoothed(self, orders: Sequence[int]) -> np.ndarray:
         return on_grid(self.spline, self.points, orders)
@@ -55,44 +57,87 @@ def sheets(points: np.ndarray, columns: np.ndarray) -> list[Sheet]:
         counts = np.bincount(flat[seen], minlength=math.prod(shape)).reshape(shape)
         with np.errstate(invalid="ignore"):
             values = np.bincount(flat[seen], column[seen], counts.size).reshape(shape) / counts
+        around = _around(values)
+        spiked = _spiked(values, around)
+        values[spiked] = np.nanmedian(around[:, spiked], axis=0)
+        seen &= ~spiked.ravel()[flat]
         noise, local = _noise(axes, values)
         scatter = np.array(noise**2)
         if not counts.all():
-            fit = smooth(_axes(axes), _unit(axes, points[seen]), column[seen])
+            fit = _detailed(axes, _unit(axes, points[seen]), column[seen])
             noise = float(np.fmin(noise, fit.noise))
             values = np.where(counts, values, on_grid(fit.spline, axes))
             # A filled value is as good as its neighbours in a small hole, and worthless deep in a large one.
             local = noise**2 * (1 + ndimage.distance_transform_edt(counts == 0)) ** 3 * counts.size / (counts > 0).sum()
             scatter = noise**2 * (counts > 0)
-        found.append(_sheet(axes, values, noise, local, scatter))
+        found.append(_sheet(axes, values, noise, local, scatter, int(spiked.sum())))
     return found
 
 
 def _scattered(points: np.ndarray, columns: np.ndarray) -> list[Sheet]:
     ends = list(zip(points.min(0), points.max(0)))
-    seen = np.isfinite(columns).T
-    unit = _unit(ends, points)
-    fits = [smooth(_axes(ends), unit[own], column[own]) for own, column in zip(seen, columns.T)]
+    seen, unit = np.isfinite(columns).T, _unit(ends, points)
+    given = seen.sum(1)
+    for own, column in zip(seen, columns.T):
+        near = spatial.KDTree(unit[own]).query(unit[own], np.arange(4 * len(ends)) + 2)[1]
+        own[own.copy()] = ~_spiked(column[own], column[own][near.T])
+    fits = [_detailed(ends, unit[own], column[own]) for own, column in zip(seen, columns.T)]
     sizes = np.max([[basis.size for basis in fit.spline.bases] for fit in fits], axis=0)
     axes = tuple(np.linspace(*pair, max(4 * size, 40)) for pair, size in zip(ends, sizes))
     found = []
-    for own, fit in zip(seen, fits):
+    for own, fit, spikes in zip(seen, fits, (given - seen.sum(1)).tolist()):
         counts = np.histogramdd(points[own], list(map(len, axes)), ends)[0]
         density = ndimage.gaussian_filter(counts, np.array(counts.shape) / sizes / 1.5)
         variance = fit.noise**2 / np.maximum(density, 1e-4 * density.mean())
         scatter = np.array(fit.noise**2 * fit.spline.weights.size / own.sum())
-        found.append(_sheet(axes, on_grid(fit.spline, axes), fit.noise, variance, scatter))
+        found.append(_sheet(axes, on_grid(fit.spline, axes), fit.noise, variance, scatter, spikes))
     return found
 
 
+def _detailed(grid: Sequence[Any], unit: np.ndarray, values: np.ndarray) -> Smooth:
+    """A spline with more cells than predict best. Windows average its extra noise away, but would keep its bias."""
+    best = smooth(_axes(grid), unit, values)
+    for growth in (1.5, 1.2):
+        cells = tuple(math.ceil(growth * count) + 1 for count in best.cells)
+        if (finer := smooth(_axes(grid), unit, values, cells)).spline.weights.size > best.spline.weights.size:
+            return finer
+    return best
+
+
+def _around(values: np.ndarray) -> np.ndarray:
+    """The two neighbours on each side along each axis, of shape (neighbours, *grid)."""
+    padded, inner = np.pad(values, 2, "reflect"), (slice(2, -2),) * values.ndim
+    shifts = [(axis, slice(start, start + n)) for axis, n in enumerate(values.shape) for start in (0, 1, 3, 4)]
+    return np.stack([padded[(*inner[:axis], own, *inner[axis + 1 :])] for axis, own in shifts])
+
+
+def _spiked(values: np.ndarray, around: np.ndarray) -> np.ndarray:
+    """Lone readings far outside the range of their neighbours. A front or a ridge has neighbours on its own side."""
+    least, most = np.fmin.reduce(around), np.fmax.reduce(around)
+    floor = max(np.nanmedian((most - least).flat[:: most.size // 5000 + 1]), 0.1 * np.nanstd(values))
+    spiked = np.maximum(values - least, most - values) > 2 * floor
+    # One neighbour at each extreme may be a spike too.
+    ranked = np.sort(around[:, spiked], axis=0)
+    count = np.isfinite(ranked).sum(0)
+    low, high = ranked[1], np.take_along_axis(ranked, count[None] - 2, 0)[0]
+    spiked[spiked.copy()] = (count > 4) & (np.abs(values[spiked] - (low + high) / 2) > 2.5 * (high - low) + 1.5 * floor)
+    return spiked
+
+
 def _sheet(
-    points: tuple[np.ndarray, ...], values: np.ndarray, noise: float, variance: np.ndarray, scatter: np.ndarray
+    points: tuple[np.ndarray, ...],
+    values: np.ndarray,
+    noise: float,
+    variance: np.ndarray,
+    scatter: np.ndarray,
+    spikes: int,
 ) -> Sheet:
     floor = (values.var() or 1.0) * values.size / MOST_SIGNAL
     cells = _cells(points, values, max(float(np.median(variance)), floor))
     # Products of derivatives suffer more from the smoother's bias than from its noise.
     bases = tuple(_basis(own, round(1.4 * count) + 1) for own, count in zip(points, cells))
-    return Sheet(points, values, noise, np.maximum(variance, floor), scatter, cells, _projected(bases, points, values))
+    spline = _projected(bases, points, values)
+    return Sheet(points, values, noise, np.maximum(variance, floor), scatter, cells, spline, spikes)
 
 
 def _noise(points: Sequence[np.ndarray], values: np.ndarray) -> tuple[float, np.ndarray]:

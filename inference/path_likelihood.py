@@ -160,7 +160,8 @@ class PathLikelihood:
         point = self._point(fit.lefts, fit.coefficients, fit.values, fit.state)
         parts = np.split(point.residual, np.cumsum([len(self.paths.values), *map(len, point.scales)]))[1:]
         lefts = [own.term(left, fit.values) * scale for own, left, scale in zip(point.jets, fit.lefts, point.scales)]
-        return [float(np.linalg.norm(part) / (np.linalg.norm(left) + 1e-300)) for part, left in zip(parts, lefts)]
+        shares = [np.linalg.norm(part) / (np.linalg.norm(left) + 1e-300) for part, left in zip(parts, lefts)]
+        return np.where(self.paths.featureless, 1.0, shares).tolist()
 
     def offset(self, fit: Fit) -> float:
         """The volume of the trajectories that fit the readings, against that of all that obey the equations."""

@@ -23,6 +23,8 @@ def explore(explorer: Explorer) -> None:
     likelihood = explorer.likelihood
     for lefts in _forms(explorer):
         explorer.open(lefts)
+        if isinstance(likelihood, PathLikelihood) and all(likelihood.paths.featureless):
+            return
         for mimics in (False, True):
             before = explorer.ranked(lefts)[:1]
             explorer.climb(lefts, mimics=mimics)

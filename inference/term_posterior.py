@@ -269,4 +269,6 @@ def _evidence(pools: Iterable[Pool], forms: list[Lefts], chances: dict[Slot, flo
     hints = np.pad(np.sqrt(list(chances.values())) + 0.01, (0, CANDIDATES - len(chances)), constant_values=1e-12)
     plain = [(number, pool.vocabulary.steady(term)) for number, term in chances]
     steady, noise = np.resize([*map(plain.index, plain)], CANDIDATES), Noise(*map(float, pool.noise))
-    return Evidence(gram, cross, total, offset, members, form, allowed, traits, left_traits, steady, noise, hints), units
+    return Evidence(
+        gram, cross, total, offset, members, form, allowed, traits, left_traits, steady, noise, hints
+    ), units

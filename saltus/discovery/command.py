@@ -5,16 +5,18 @@ from typing import TYPE_CHECKING
 import click
 
 import saltus
-from saltus.command import Range, job
+from saltus.command import Range, Table, job
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from saltus.result import Result
 
 Ranges = tuple[tuple[str, tuple[float, float]], ...]
 
 
 @job
-@click.argument("data")
+@click.argument("data", type=Table())
 @click.option("--coords", help="The coordinates' columns, such as x,t. By default they are told from their names.")
 @click.option("--fields", help="The columns to find equations for. By default, all the other numeric ones.")
 @click.option("--records", multiple=True, help="A column that labels separate records of one system.")
@@ -24,7 +26,7 @@ Ranges = tuple[tuple[str, tuple[float, float]], ...]
 @click.option("--parameter", type=Range(), multiple=True, help="The range of a number to fit in a token.")
 @click.option("--switching", metavar="COORDINATE", help="Let the coefficients jump along this coordinate, such as t.")
 def discover(
-    data: str,
+    data: "pd.DataFrame",
     coords: str | None,
     fields: str | None,
     records: tuple[str, ...],
@@ -36,15 +38,15 @@ def discover(
     seed: int,
 ) -> "Result":
     """Find the equations that DATA obeys, their rivals and how sure they are."""
-    from saltus.reading import read_table
+    from saltus.reading import column
 
-    table = read_table(data)
     for choice in where:
         name, _, label = (part.strip() for part in choice.partition("="))
-        if name not in table or (table := table[table[name].astype(str) == label]).empty:
+        cells = data[column(data, name)]
+        if (data := data[cells.map(_label) == _label(label)]).empty:
             raise saltus.InputError(f"No row of the data has {choice}.")
     return saltus.discover(
-        table,
+        data,
         coords=coords,
         fields=fields,
         records=records,
@@ -56,19 +58,27 @@ def discover(
     )
 
 
+def _label(cell: object) -> float | str:
+    """A label as a number if it is one, so that 2 matches 2.0."""
+    try:
+        return float(str(cell))
+    except ValueError:
+        return str(cell)
+
+
 @job
 @click.option("--equation", multiple=True, required=True, help="One for each field, such as 'u_t = 0.1*u_xx'.")
 @click.option("--condition", multiple=True, help="An initial or boundary value, such as 'u(t=0) = sin(x)'.")
 @click.option("--domain", type=Range(), multiple=True, help="A coordinate and its ends.")
 @click.option("--periodic", type=Range(), multiple=True, help="A coordinate that wraps around, and its ends.")
-@click.option("--at", help="A table of points at which to report the fields.")
+@click.option("--at", type=Table(), help="A table of points at which to report the fields.")
 @click.option("--tolerance", type=float, default=1e-5, show_default=True, help="The relative error to aim for.")
 def solve(
     equation: tuple[str, ...],
     condition: tuple[str, ...],
     domain: Ranges,
     periodic: Ranges,
-    at: str | None,
+    at: "pd.DataFrame | None",
     tolerance: float,
     seed: int,
 ) -> "Result":

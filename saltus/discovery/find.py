@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from saltus.discovery.measurements import Measurements, measure, names_in
+from saltus.discovery.measurements import Measurements, measure
 from saltus.discovery.report import report
 from saltus.discovery.result import Discovery
 from saltus.equations.errors import InputError
@@ -71,24 +71,24 @@ def discover(
         An edited copy of that model.
     """
     texts = listed(tokens)
-    measured = measure(data, names_in(coords), names_in(fields), names_in(records), texts)
-    _check_options(measured, max_order, parameters or {}, switching)
+    measured = measure(data, texts, coords, fields, records, switching)
+    _check_options(measured, max_order, parameters or {})
     model, rng, found = with_priors(model, priors), np.random.default_rng(seed), []
     # Trial equations may overflow; a fit that is not finite is refused.
     with running(len(measured.fields) + 1, progress=progress) as bar, np.errstate(all="ignore"):
         bar.set_description("Searching for equations")
-        for likelihood in _likelihoods(measured, max_order, texts, parameters or {}, switching):
+        for likelihood in _likelihoods(measured, max_order, texts, parameters or {}):
             bar.update()
             explore(explorer := Explorer(likelihood, model, rng))
             found.append((explorer, explorer.sample()))
     jumps, coefficients = None, dict[str, Any]()
-    if switching is not None:
+    if measured.switching is not None:
         from saltus.discovery.switching import with_jumps  # the jump pipeline is slow to import
 
-        found, jumps, coefficients = with_jumps(measured, found, measured.coords.index(switching), seed, progress)
+        found, jumps, coefficients = with_jumps(measured, found, measured.switching, seed, progress)
     with np.errstate(all="ignore"):
         groups, summary = report(measured, found)
-    if switching is not None:
+    if measured.switching is not None:
         summary["coefficients"] = coefficients
     if jumps:
         groups |= {f"jumps{node.path}": node.to_dataset(inherit=False) for node in jumps.tree.subtree}
@@ -100,13 +100,13 @@ def discover(
         "inputs": measured.inputs,
         "records": len(measured.records),
         "tokens": texts,
-        "switching": switching,
+        "switching": None if measured.switching is None else measured.coords[measured.switching],
         "seed": int(seed),
     }
-    return Discovery.build(groups, summary=summary, settings=settings)
+    return Discovery.build(groups, summary=summary, settings=settings, data=measured.source)
 
 
-def _check_options(data: Measurements, max_order: int | None, parameters: Ranges, switching: str | None) -> None:
+def _check_options(data: Measurements, max_order: int | None, parameters: Ranges) -> None:
     most = MOST_ORDER if len(data.coords) > 1 else DEGREE - 1
     if max_order is not None and max_order not in range(1, most + 1):
         raise InputError(f"The highest order must be a whole number from 1 to {most}, not {max_order}.")
@@ -115,14 +115,10 @@ def _check_options(data: Measurements, max_order: int | None, parameters: Ranges
             raise InputError(f"The parameter {name!r} needs two finite ends in rising order, not {ends!r}.")
         if name in (*data.coords, *data.fields, *data.inputs):
             raise InputError(f"The parameter {name!r} has the name of a column.")
-    if switching is not None and switching not in data.coords:
-        raise InputError(f"The law can switch along a coordinate ({', '.join(data.coords)}), not {switching!r}.")
-    if switching is not None and len(data.records) > 1:
-        raise InputError(f"Switching needs one record, and the data has {len(data.records)}. Keep the rows of one.")
 
 
 def _likelihoods(
-    data: Measurements, max_order: int | None, tokens: Sequence[str], parameters: Ranges, switching: str | None
+    data: Measurements, max_order: int | None, tokens: Sequence[str], parameters: Ranges
 ) -> list[Likelihood]:
     """One for a whole system in time alone, or one for each field in space."""
     axes, count = len(data.coords), len(data.fields)
@@ -136,7 +132,7 @@ def _likelihoods(
         time=data.time,
         orders=orders,
         ranges=data.ranges,
-        switching=None if switching is None else data.coords.index(switching),
+        switching=data.switching,
         texts=tokens,
         parameters=parameters,
     )

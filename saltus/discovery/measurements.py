@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,8 @@ import pandas as pd
 from saltus.equations.errors import InputError
 from saltus.equations.evolution import TIME_NAMES
 from saltus.equations.problem import listed
-from saltus.reading import Data, numbers, read_table
+from saltus.files.names import renamed, time_column
+from saltus.reading import Data, Source, column, numbers, read_table, tidy
 
 SPACE_NAMES = ("x", "y", "z")
 LABEL_NAMES = ("run", "record", "trial", "replicate", "id")
@@ -19,6 +21,8 @@ MOST_FIELDS = 8
 LEAST_READINGS = 10  # of each field in time alone
 LEAST_IN_RECORD = 4
 LEAST_PER_AXIS = 12
+RECORD = "the record"  # no identifier, so no column has this name
+Names = str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Measurements:
     fields: tuple[str, ...]
     inputs: tuple[str, ...]
     records: list[np.ndarray]
+    switching: int | None
+    source: Source
     notes: list[str]
 
     @property
@@ -42,75 +48,89 @@ class Measurements:
         return {n: (float(np.nanmin(c)), float(np.nanmax(c))) for n, c in zip(self.coords + self.fields, table)}
 
 
-def names_in(texts: str | Sequence[str] | None) -> list[str]:
-    """Column names, given as a list or with commas, as they are spelled in equations."""
-    return [identifier(name) for text in listed(texts) for name in str(text).split(",") if name.strip()]
-
-
 def identifier(name: str) -> str:
     name = re.sub(r"\W+", "_", name).strip("_")
     return name if name[:1].isalpha() and name != "pi" else f"column_{name}"
 
 
-def measure(
-    data: Data, coords: list[str], fields: list[str], labels: list[str], tokens: Sequence[str] = ()
-) -> Measurements:
-    """Sort out the columns that were not named, and split the table into records."""
-    table, notes = read_table(data).rename(columns=identifier), []
-    if table.columns.has_duplicates:
-        raise InputError(f"The data has more than one column named {table.columns[table.columns.duplicated()][0]!r}.")
-    if missing := [name for name in (*coords, *fields, *labels) if name not in table]:
-        raise InputError(f"The data has no column {missing[0]!r}. Its columns are: {', '.join(table.columns)}.")
+def measure(data: Data, tokens: Sequence[str], *named: Names) -> Measurements:
+    """Sort out the columns, and split the table into records.
+
+    `named` has the columns that were given as the coordinates, the fields, the records and the axis of switching.
+    """
+    table, (coords, fields, labels, switching) = _spelled(read_table(data), *named)
+    source, notes = Source.of(table), []
     if len({*coords, *fields, *labels}) < len(coords + fields + labels):
         raise InputError("A column is named twice among the coordinates, the fields and the records.")
     if len(fields) == 1 and _is_text(table[fields[0]]):
         table, fields = _widened(table, fields[0], coords + labels)
+        source.onto(table)
     others = [name for name in table if name not in (*coords, *fields, *labels)]
-    labels = labels or [name for name in others if name in LABEL_NAMES]
-    groups = [group for _, group in table.groupby(labels, sort=False, dropna=False)] if labels else [table]
+    labels = labels or [name for name in others if name.lower() in LABEL_NAMES]
+    groups = table.groupby(labels, sort=False, dropna=False).ngroup().to_numpy() if labels else np.zeros(len(table))
     for name in others:
+        if name in source.faults and not fields:
+            raise InputError(source.faults[name])
         if _is_text(table[name]) and name not in labels and not fields and table[name].nunique() > 1:
             raise InputError(
                 f"The column {name!r} holds labels, such as {table[name].dropna().iloc[0]!r}. If they name separate "
                 f"records of one system, give --records {name}; if they name fields, give --fields {name}; if they "
-                f"name different systems, keep one system's rows, as with --where '{name}=LABEL'."
+                f"name different systems, keep one system's rows, as with --where '{name}=LABEL', or give --by {name}."
             )
     others = [name for name in others if name not in labels and not _is_text(table[name])]
-    coords = coords or _coordinates(groups[0], others, bool(fields))
+    coords = coords or _coordinates(table[groups == 0], others, bool(fields))
     words = {word for token in tokens for word in re.findall(r"\w+", token)} if fields else {t.strip() for t in tokens}
     inputs = [name for name in others if name in words and name not in coords]
-    fields = fields or [name for name in others if name not in (*coords, *inputs)]
+    fields = fields or [name for name in others if name not in (*coords, *inputs) and table[name].dtype.kind != "M"]
 
-    for name, column in zip(list(fields), numbers(table, fields).T if fields else ()):
-        if not np.isfinite(column).any() or np.nanmin(column) == np.nanmax(column):
+    for name, values in zip(list(fields), numbers(table, fields).T):
+        if not np.isfinite(values).any() or np.nanmin(values) == np.nanmax(values):
             notes.append(f"{name} is left out, because it does not vary.")
             fields.remove(name)
     if not 0 < len(fields) <= MOST_FIELDS:
-        raise InputError(
-            f"Discovery takes 1 to {MOST_FIELDS} fields that vary, not {len(fields)}. Name them in fields."
-        )
+        raise InputError(f"Discovery takes 1 to {MOST_FIELDS} fields that vary, not {len(fields)}. Give --fields.")
     if len(coords) > 3:
         raise InputError(f"Discovery takes up to three coordinates, not {len(coords)}: {', '.join(coords)}.")
+    if switching and (switching[1:] or switching[0] not in coords):
+        raise InputError(f"The law can switch along one of {', '.join(coords)}, not along {', '.join(switching)}.")
 
-    records = [numbers(group, [*coords, *fields, *inputs]) for group in groups]
-    records = [record[np.isfinite(record[:, : len(coords)]).all(1)] for record in records]
-    if len(coords) == 1:
-        records = [run for record in records for run in _runs(record)]
+    runs = _runs(groups, numbers(table, coords)[:, 0]) if len(coords) == 1 else groups
+    table = tidy(table.assign(**{RECORD: runs}), [RECORD, *coords], fields + inputs)
+    rows = table.to_numpy()
+    records = np.split(rows[:, 1:], np.flatnonzero(np.diff(rows[:, 0])) + 1)
     kept = [record for record in records if _enough(record, len(coords))]
     if not kept or np.isfinite(np.concatenate(kept)).sum(0).min() < LEAST_READINGS:
         need = f"{LEAST_PER_AXIS} values of each coordinate and {LEAST_PER_AXIS ** len(coords)} readings of each field"
-        raise InputError(
-            f"Too little data: with the coordinates {', '.join(coords)}, discovery needs "
-            + (
-                need
-                if coords[1:]
-                else f"{LEAST_READINGS} readings of each field, in records of {LEAST_IN_RECORD} or more"
-            )
-            + "."
-        )
+        if len(coords) == 1:
+            need = f"{LEAST_READINGS} readings of each field, in records of {LEAST_IN_RECORD} or more"
+        raise InputError(f"Too little data: with the coordinates {', '.join(coords)}, discovery needs {need}.")
     if len(kept) < len(records):
         notes.append(f"{len(records) - len(kept)} of {len(records)} records are too short, and are left out.")
-    return Measurements(tuple(coords), tuple(fields), tuple(inputs), kept, notes)
+    if switching and len(kept) > 1:
+        raise InputError(f"Switching needs one record, and the data has {len(kept)}. Keep the rows of one.")
+    axis = coords.index(switching[0]) if switching else None
+    return Measurements(tuple(coords), tuple(fields), tuple(inputs), kept, axis, Source.of(table), notes)
+
+
+def _spelled(table: pd.DataFrame, *options: Names) -> tuple[pd.DataFrame, list[list[str]]]:
+    """The table, and the columns that each option names, spelled as equations need: time as t, and words joined."""
+    source = Source.of(table)
+    spelling = {name: identifier(name) for name in table}
+    if (time := time_column(table, source)) and not set(TIME_NAMES) & set(table):
+        spelling[time] = "t"
+    if len(set(spelling.values())) < table.shape[1]:
+        twice = Counter(map(spelling.get, table)).most_common(1)[0][0]
+        raise InputError(f"The data has more than one column named {twice!r}.")
+
+    def spelled(text: str) -> list[str]:
+        if text in spelling.values():
+            return [text]
+        if "," in text and text not in table:
+            return [name for part in text.split(",") if part.strip() for name in spelled(part.strip())]
+        return [spelling[column(table, text)]]
+
+    names = [[name for text in listed(option) for name in spelled(str(text))] for option in options]
+    return source.onto(renamed(table, source, spelling)), names
 
 
 def _is_text(column: pd.Series) -> bool:
@@ -146,10 +166,12 @@ def _coordinates(table: pd.DataFrame, names: list[str], fields_known: bool) -> l
     return found
 
 
-def _runs(record: np.ndarray) -> list[np.ndarray]:
-    """A record is cut where time starts again, unless its rows are simply out of order."""
-    runs = np.split(record, np.flatnonzero(np.diff(record[:, 0]) < 0) + 1)
-    return runs if len(record) >= LEAST_IN_RECORD * len(runs) else [record[np.argsort(record[:, 0], kind="stable")]]
+def _runs(groups: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """A number for each row's record. One is cut where time starts again, unless its rows are simply out of order."""
+    steps = pd.Series(times).groupby(groups).ffill().groupby(groups).diff()
+    restarts = (steps < 0).groupby(groups)
+    ordered = restarts.transform("size") >= LEAST_IN_RECORD * (restarts.transform("sum") + 1)
+    return groups * len(times) + (restarts.cumsum() * ordered).to_numpy()
 
 
 def _enough(record: np.ndarray, axes: int) -> bool:

@@ -49,7 +49,7 @@ class Network:
         self.edges = [(self._names[parent], self._names[child]) for parent, child in self._links]
 
     def groups(self) -> list[list[str]]:
-        """Stable sub-equations: the connected groups of nodes, where an edge counts if each end mostly has the other."""
+        """Stable sub-equations: connected groups of nodes, where an edge counts if each end mostly has the other."""
         present = (self._draws != 0).astype(float)
         together = present.T @ present / present.sum(0)
         linked = np.zeros_like(together, bool)

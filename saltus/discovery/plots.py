@@ -12,17 +12,20 @@ if TYPE_CHECKING:
     from saltus.discovery.network import Network
     from saltus.discovery.result import Discovery
     from saltus.discovery.simulate import Simulation
+    from saltus.discovery.solve import Solution
+    from saltus.result import Result
 
 # Okabe and Ito's colours, which are safe for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MOST_BARS, MOST_HISTOGRAMS, MOST_NODES, SLICES = 14, 12, 24, 4
 
 
-def plot_solution(fields: xr.Dataset) -> Figure:
+def plot_solution(solution: "Solution") -> Figure:
+    fields = solution.fields
     figure = Figure(figsize=(7, 0.6 + 3 * len(fields)), layout="constrained")
     for axes, field in zip(figure.subplots(len(fields), squeeze=False)[:, 0], fields.values()):
         if field.ndim > 1:
-            _image(axes, field, str(field.name))
+            _image(solution, axes, field)
         else:
             axes.plot(field[field.dims[0]], field, color=COLOURS[0])
             axes.set(xlabel=field.dims[0], ylabel=field.name)
@@ -39,12 +42,13 @@ def plot_discovery(fit: "Discovery") -> Figure:
     figure.suptitle("\n".join(fit.headline().splitlines()[: max(len(equations), 1)]), parse_math=False, wrap=True)
     data, bars, front = top.subplots(1, 3)
     if len(fit.settings["coords"]) > 1:
-        _image(data, measured[fields[0]], fields[0])
+        _image(fit, data, measured[fields[0]])
     else:
         for name, colour in zip(fields, COLOURS):
             _readings(data, measured[name], colour)
             data.plot(smoothed[fit.settings["time"]], smoothed[name], color=colour, linewidth=1, label=name)
-        data.set(xlabel=fit.settings["time"], ylabel="readings and fitted trajectory")
+        data.set_ylabel("readings and fitted trajectory")
+        fit.mark_axis(data.xaxis, fit.settings["time"])
         data.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
 
     likely = fit.inclusion.sort_values(ascending=False, kind="stable")[:MOST_BARS]
@@ -60,12 +64,28 @@ def plot_discovery(fit: "Discovery") -> Figure:
     front.legend(title="Pareto front", frameon=False)
 
     for index, name in enumerate(best):
-        axes, draws = bottom.add_subplot(lines, 4, index + 1), fit.posterior["coefficient"].sel(term=name).to_numpy()
+        axes = bottom.add_subplot(lines, min(len(best), 4), index + 1)
+        if fit.jumps:
+            _steps(fit, axes, index)
+            continue
+        draws = fit.posterior["coefficient"].sel(term=name).to_numpy()
         axes.hist(draws[draws != 0], 30, color=COLOURS[0])
-        axes.set_xlabel(name, parse_math=False)
-        axes.set(ylabel="draws")
+        axes.set(xlabel=name, ylabel="draws")
         axes.xaxis.set_major_locator(MaxNLocator(3))
     return figure
+
+
+def _steps(fit: "Discovery", axes: Axes, index: int) -> None:
+    """One coefficient of a switching law, with its 95% band."""
+    assert fit.jumps
+    (term, entry), along = list(fit.to_dict()["coefficients"].items())[index], fit.settings["switching"]
+    unit = np.linspace(0, 1, 1000)
+    best, low, high = fit.jumps.band(entry["name"], np.tile(unit[:, None], len(fit.jumps.coords)))
+    line = fit.jumps.axes[fit.jumps.coords.index(along)].real(unit)
+    axes.fill_between(line, low, high, color=COLOURS[0], alpha=0.3, linewidth=0)
+    axes.plot(line, best, color=COLOURS[0])
+    axes.set(ylabel=entry["name"], title=f"Coefficient of {term}")
+    fit.mark_axis(axes.xaxis, along)
 
 
 def plot_network(network: "Network") -> Figure:
@@ -107,8 +127,9 @@ def plot_simulation(simulation: "Simulation") -> Figure:
             _readings(axes, measured[str(name)].sel(place), "0.45", label="data")
             axes.fill_between(own[along], *own.sel(part=["low", "high"]), color=COLOURS[0], alpha=0.3, label="95% band")
             axes.plot(own[along], own.sel(part="mean"), color=COLOURS[0], linewidth=1.2, label="mean solution")
-            axes.set(xlabel=along, title=", ".join(f"{key} = {value:.4g}" for key, value in place.items()))
-        row[0].set_ylabel(str(name))
+            axes.set_title(_place(simulation, place))
+            simulation.mark_axis(axes.xaxis, along)
+        simulation.mark_axis(row[0].yaxis, str(name))
     figure.suptitle(simulation.headline())
     figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     return figure
@@ -119,10 +140,17 @@ def _readings(axes: Axes, field: xr.DataArray, colour: str, label: str | None = 
     axes.scatter(field[field.dims[0]], field, size, colour, linewidths=0, label=label, rasterized=True)
 
 
-def _image(axes: Axes, field: xr.DataArray, name: str) -> None:
+def _place(result: "Result", place: dict[str, float]) -> str:
+    source, styles = result.source, {False: ".4g", True: "%Y-%m-%d %H:%M:%S"}
+    return ", ".join(f"{n} = {source.dates(n, value):{styles[n in source.origins]}}" for n, value in place.items())
+
+
+def _image(result: "Result", axes: Axes, field: xr.DataArray) -> None:
     """A field over its first two coordinates that are not time, or over space and time, at the end of any others."""
     dims = sorted(map(str, field.dims), key=lambda dim: dim in ("t", "time"))
     field = field.isel(dict.fromkeys(dims[2:], -1)).transpose(dims[1], dims[0])
     mesh = axes.pcolormesh(field[dims[0]], field[dims[1]], field, cmap="viridis", rasterized=True)
-    axes.figure.colorbar(mesh, ax=axes, label=name)
-    axes.set(xlabel=dims[0], ylabel=dims[1], title=", ".join(f"{dim} = {float(field[dim]):.4g}" for dim in dims[2:]))
+    scale = axes.figure.colorbar(mesh, ax=axes).ax.yaxis
+    for axis, name in zip((axes.xaxis, axes.yaxis, scale), (*dims[:2], str(field.name))):
+        result.mark_axis(axis, name)
+    axes.set_title(_place(result, {dim: float(field[dim]) for dim in dims[2:]}))

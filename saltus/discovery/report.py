@@ -57,7 +57,7 @@ def report(data: Measurements, found: Sequence[tuple[Explorer, Draws]]) -> tuple
         },
     )
     groups = {"posterior": posterior, "sample_stats": xr.Dataset({"lp": (("chain", "draw"), density)})}
-    return groups | _records(data, found[0][0], summary["noise"]), summary
+    return groups | _records(data, found[0][0], summary), summary
 
 
 def _named(
@@ -156,9 +156,9 @@ def _parameters(explorer: Explorer) -> dict[str, dict[str, float]]:
     return found
 
 
-def _records(data: Measurements, explorer: Explorer, noise: dict[str, float]) -> dict[str, xr.Dataset]:
-    """Each record as it was measured and as it was smoothed, and the typical `noise` of each field."""
-    likelihood, groups = explorer.likelihood, {}
+def _records(data: Measurements, explorer: Explorer, summary: dict[str, Any]) -> dict[str, xr.Dataset]:
+    """Each record as it was measured and as it was smoothed. The summary gets each field's noise and spikes."""
+    likelihood, groups, noise = explorer.likelihood, {}, summary["noise"]
     if isinstance(likelihood, PathLikelihood):
         return _paths(data, likelihood, explorer.best.fit, noise)
     assert isinstance(likelihood, WindowLikelihood)
@@ -169,6 +169,9 @@ def _records(data: Measurements, explorer: Explorer, noise: dict[str, float]) ->
             {n: (data.coords, record.jets.value(n, zero)) for n in record.sheets}, grid
         )
     noise |= {name: float(np.median([own.sheets[name].noise for own in likelihood.records])) for name in data.fields}
+    for name in data.fields + data.inputs:
+        if spikes := sum(own.sheets[name].spikes for own in likelihood.records):
+            summary["warnings"].append(f"Readings of {name} far from all their neighbours were set aside: {spikes}.")
     return groups
 
 

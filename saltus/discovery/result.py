@@ -40,7 +40,7 @@ def _mean_text(equation: Mapping[str, Any], digits: int = 4) -> str:
 
 def segments(fit: "JumpFit", name: str) -> tuple[np.ndarray, np.ndarray]:
     """Draws of a coefficient's level in each segment, and of the places between them, one row to a draw."""
-    posterior, sequence = fit.tree["posterior"], fit.to_dict()["coefficients"][name]["sequence"]
+    posterior, sequence = fit.tree["posterior"], fit.to_dict()["coefficients"][name].get("sequence", [0])
     levels = np.concatenate(posterior[f"{name}_level"].to_numpy())[:, sequence]
     places = np.concatenate(posterior[f"{name}_jump"].to_numpy()) if sequence[1:] else levels[:, :0]
     return levels, np.where(np.isnan(places), np.nanmedian(places, 0), places) if places.size else places
@@ -140,7 +140,8 @@ class Discovery(Result):
         lines = [f"{text}   (probability {own['probability']:.2f})" for text, own in zip(texts, summary["equations"])]
         lines += [self.jumps.headline()] if self.jumps else []
         rivals = [own for own in summary["rivals"] if own["probability"] >= 0.05]
-        lines += [f"Rival: {_mean_text(own)}   (probability {own['probability']:.2f})" for own in rivals]
+        kind = "Rival, with mean coefficients" if self.settings["switching"] else "Rival"
+        lines += [f"{kind}: {_mean_text(own)}   (probability {own['probability']:.2f})" for own in rivals]
         return "\n".join(lines) or "No equation found."
 
     def table(self) -> pd.DataFrame:
@@ -151,9 +152,6 @@ class Discovery(Result):
         rows |= summary["parameters"]
         values = np.reshape([[row[column] for column in COLUMNS] for row in rows.values()], (-1, len(COLUMNS)))
         return pd.DataFrame(values, index=list(rows), columns=COLUMNS)
-
-    def to_text(self) -> str:
-        return super().to_text() if self.equations else self.headline()
 
     def plot(self) -> "Figure":
         from saltus.discovery.plots import plot_discovery

@@ -114,7 +114,8 @@ def simulate(fit: "Discovery", count: int, record: int, seed: int) -> Simulation
         "warnings": [f"{share:.0%} of the solutions blew up, and the band leaves them out."] * (share > 0.1),
     }
     solutions = xr.Dataset({name: (("draw", *coords), own) for name, own in zip(fields, stacked)}, shown.coords)
-    return Simulation.build({"solutions": solutions, "measured": measured[fields]}, summary=summary, settings=settings)
+    groups = {"solutions": solutions, "measured": measured[fields]}
+    return Simulation.build(groups, summary=summary, settings=settings, data=fit.source)
 
 
 def _solve(system: list[str], readings: _Readings, settings: dict[str, Any], points: np.ndarray) -> np.ndarray:

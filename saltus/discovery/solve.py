@@ -65,7 +65,7 @@ class Solution(Result):
     def plot(self) -> "Figure":
         from saltus.discovery.plots import plot_solution
 
-        return plot_solution(self.fields)
+        return plot_solution(self)
 
 
 def solve(
@@ -167,7 +167,7 @@ def _names(equations: Sequence[str], coords: Sequence[str]) -> tuple[list[str], 
 
 
 def _inside(points: Data, domain: Mapping[str, Sequence[float]]) -> np.ndarray:
-    values = numbers(read_table(points), list(domain))
+    values = numbers(read_table(points, domain), list(domain))
     for column, (name, (low, high)) in zip(values.T, domain.items()):
         if (outside := ~(np.abs(column - (low + high) / 2) <= (high - low) * (0.5 + 1e-9))).any():
             raise InputError(f"The point {name}={column[outside][0]:g} is outside the domain, {name}={low:g}:{high:g}.")

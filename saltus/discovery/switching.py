@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from saltus.discovery.measurements import Measurements
 from saltus.discovery.report import MOST_UNEXPLAINED
@@ -19,6 +20,10 @@ from saltus.jumps.find import find_jumps
 from saltus.jumps.result import JumpFit
 from saltus.result import SaltusWarning
 
+# Each coefficient that may vary adds much to the time of a fit. With more terms than this, those that the search
+# hardly ever saw switch are held constant.
+FEW_TERMS, HARDLY_EVER = 2, 0.02
+
 
 @dataclass(frozen=True)
 class _Part:
@@ -29,6 +34,7 @@ class _Part:
     left: str
     term: str
     pattern: str
+    switches: bool
 
 
 def with_jumps(
@@ -66,7 +72,8 @@ def with_jumps(
         means, best = np.average(levels, 1, shares), draws.commonest()[1]
         draws.coefficients[best, draws.slots.index(part.slot)] = np.resize(means, best.sum())
     coefficients = {
-        f"{part.left}: " * (len(data.fields) > 1) + part.term: entries[name] | {"name": name}
+        f"{part.left}: " * (len(data.fields) > 1) + part.term: {"name": name, "jumps": [], "sequence": [0]}
+        | entries[name]
         for name, part in named.items()
     }
     return [(explorer, draws) for (explorer, _), draws in zip(found, merged)], fit, coefficients
@@ -100,7 +107,9 @@ def _parts(search: int, explorer: Explorer, draws: Draws, merged: Draws, axis: i
             name, orders = vocabulary.own_jet(term)
             if (number, inner := (vocabulary.places.get((name, raised(orders, axis, -1)), -1),)) in edges:
                 pattern = f"({{}}*{vocabulary.text(inner, {})})_{vocabulary.coords[axis]}"
-        parts.append(_Part(search, (number, term), vocabulary.text(lefts[number], {}), text, pattern))
+        copies = [n == number and own != term and vocabulary.steady(own) == term for n, own in draws.slots]
+        switches = draws.coefficients[..., copies].any(-1).mean() > HARDLY_EVER
+        parts.append(_Part(search, (number, term), vocabulary.text(lefts[number], {}), text, pattern, switches))
     return parts
 
 
@@ -109,7 +118,8 @@ def _fitted(data: Measurements, named: dict[str, _Part], coord: str, seed: int, 
     for name, part in named.items():
         rights.setdefault(part.left, []).append(part.pattern.format(name))
     equations = [f"{left} = {' + '.join(terms)}" for left, terms in rights.items()]
-    table = dict(zip(data.coords + data.fields + data.inputs, data.records[0].T))
+    unknowns = [f"{name}({coord})" if own.switches or len(named) <= FEW_TERMS else name for name, own in named.items()]
+    table = data.source.onto(pd.DataFrame(data.records[0], columns=data.coords + data.fields + data.inputs))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SaltusWarning)  # the discovery raises them as its own
-        return find_jumps(table, equations, [f"{name}({coord})" for name in named], seed=seed, progress=progress)
+        return find_jumps(table, equations, unknowns, seed=seed, progress=progress)
