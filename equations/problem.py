@@ -202,7 +202,7 @@ def _condition(text: Text, parser: Parser, fields: Sequence[str]) -> Condition:
             return node.func
 
     residual = parser.plain(parser.equation(Text(text.source, tuple(Unwrap().visit(side) for side in text.sides))))
-    axis, place = places.pop() if len(places) == 1 else (None, None)
+    axis, place = places.pop() if len(places) == 1 else (None, sympy.nan)
     names = {split(atom)[0] for atom in residual.free_symbols}
     if axis not in coords or not place.is_number or names.isdisjoint(fields) or len(text.sides) != 2:
         raise InputError(

@@ -137,7 +137,7 @@ class Spline:
         return design(self.bases, points, orders) @ self.weights.ravel()
 
     def on(self, grid: Sequence[np.ndarray], orders: Sequence[int]) -> np.ndarray:
-        return along_axes([basis.matrix(*each) for basis, *each in zip(self.bases, grid, orders)], self.weights)
+        return along_axes([*map(Basis.matrix, self.bases, grid, orders)], self.weights)
 
     def projected(self, bases: tuple[Basis, ...]) -> "Spline":
         """The nearest function on other bases."""

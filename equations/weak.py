@@ -89,6 +89,13 @@ def highest_orders(problem: Problem) -> np.ndarray:
     return _orders(problem).max((0, 1))
 
 
+def _tests(axis: Axis, order: int, bracket: int) -> Basis:
+    degree = axis.degree - order + 2 * bracket
+    # On an even ring, tests of the other parity would see the finest mode in some terms and miss it in the rest.
+    degree -= axis.periodic and not axis.breaks and order % 2
+    return Basis(axis, degree, axis.degree + 1 - order + bracket, bracket)
+
+
 class WeakForm:
     """Residuals and Jacobians in terms of one vector: the spline weights of every field, laid end to end."""
 
@@ -108,8 +115,7 @@ class WeakForm:
 
         self.blocks: list[tuple[Form, tuple[Probe, ...]]] = []
         for form, order, bracket in zip(problem.equations, orders.max(1).tolist(), brackets.tolist()):
-            tests = [Basis(a, a.degree - m + 2 * k, a.degree + 1 - m + k, k) for a, m, k in zip(mesh, order, bracket)]
-            self.blocks.append((form, tuple(map(Probe, tests))))
+            self.blocks.append((form, tuple(map(Probe, map(_tests, mesh, order, bracket)))))
         for condition in problem.conditions:
             # The test functions of the highest-order equation leave the corners free, where conditions may disagree.
             field = problem.fields.index(problem.jets(condition.residual)[0][0])

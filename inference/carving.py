@@ -23,7 +23,8 @@ def carved(shape: Patches, most: int) -> Patches:
     if shape.borders:
         # What the mesh leaves along a known border is no region.
         image = image * (ndimage.maximum_filter(ground, 3) == ndimage.minimum_filter(ground, 3))
-    masks, found = [np.ones(image.shape)], []
+    masks: list[np.ndarray] = [np.ones(image.shape)]
+    found = []
     total = np.sum((image - image.mean()) ** 2)
     for _ in range(most):
         known = np.linalg.qr(np.reshape(masks, (len(masks), -1)).T)[0]
@@ -43,7 +44,7 @@ def carved(shape: Patches, most: int) -> Patches:
             break
         masks.append(best[1] > 0)
         found.append(best[1])
-    found.sort(key=lambda each: -np.sum(each > 0))
+    found.sort(key=lambda each: -np.count_nonzero(each > 0))
     owner = np.zeros(image.shape, int)
     for number, signed in enumerate(found, 1):
         owner[signed > 0] = number

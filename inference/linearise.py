@@ -147,10 +147,9 @@ def _unknown(
         ends = np.abs(edges - np.r_[0, shape.places, 1][:, None]).argmin(1)
         fitted = shape.effects @ np.diff(table[ends], axis=0) + shape.drift @ trends[: len(shape.drift)]
     spare = NODES * 2 ** max(math.ceil(math.log2(len(edges) / NODES)), 0) - len(edges)
-    numbers = np.array([shape.scale, shape.power, axis.low, axis.high])
-    return Unknown(
-        coords, *numbers, np.r_[edges, 2.0 + np.arange(spare)], np.pad(table, [(0, spare), (0, 0)], "edge"), trends
-    ), fitted
+    scale, power, low, high = np.array([shape.scale, shape.power, axis.low, axis.high])
+    nodes, table = np.r_[edges, 2.0 + np.arange(spare)], np.pad(table, [(0, spare), (0, 0)], "edge")
+    return Unknown(coords, scale, power, low, high, nodes, table, trends), fitted
 
 
 def _effects(shape: Shape, edges: np.ndarray) -> np.ndarray:

@@ -46,15 +46,20 @@ class Meshed:
         return cls(fit, tuple(cells.tolist()))
 
     def refitted(self, profiles: Profiles | None = None, tolerance: float = 0.1, steps: int = 12) -> "Meshed":
-        """With the noise and the spikes judged afresh, and other coefficients if they are given."""
+        """With other coefficients if they are given, and with the noise and the spikes judged afresh.
+
+        The sampler learns the noise itself, so weights that are off by a small common factor are left alone.
+        """
         fit = self.fit
         trust = _trust(fit.study, by_field(fit.study, fit.errors), fit.freedom)
-        return replace(
-            self,
-            fit=Fit.start(fit.study, profiles or fit.profiles, self.cells, fit.fields, trust).optimised(
-                tolerance, steps
-            ),
-        )
+        old = fit.weighting.readings
+        if (
+            profiles
+            or not np.allclose(trust, old * trust.max() / old.max(), 0.05, 0)
+            or abs(trust.max() / old.max() - 1) > 0.15
+        ):
+            fit = Fit.start(fit.study, profiles or fit.profiles, self.cells, fit.fields, trust)
+        return replace(self, fit=fit.optimised(tolerance, steps))
 
     def refined(self, inflation: float) -> "Meshed":
         """With the cells that matter, and no more: spare ones let the fields chase the noise near the edges."""

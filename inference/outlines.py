@@ -38,7 +38,7 @@ def untangled(outline: np.ndarray) -> np.ndarray:
 def traced(image: np.ndarray, step: float, first: float) -> np.ndarray:
     """The longest zero contour of an image with a negative border, whose second node is at `first`."""
     x, y = (first + step * (np.arange(size) - 1) for size in image.shape)
-    outline = max(contour_generator(x, y, image.T).lines(0.0), key=len)[:-1]
+    outline = max(map(np.asarray, contour_generator(x, y, image.T).lines(0.0)), key=len)[:-1]
     return resampled(outline if area(outline) > 0 else outline[::-1])
 
 

@@ -63,7 +63,7 @@ class Search:
         return Posterior(sampler, meshed, sampler.run(last_values(draws), batches=BATCHES, thin=16), settled)
 
     def _rounds(self, meshed: Meshed, around: Linearised) -> Posterior:
-        tried, known, checked, draws = set(), False, (), Draws()
+        tried, known, checked, draws = set(), False, object(), Draws()
         for turn in range(ROUNDS):
             self.tick("Searching for jumps")
             # Stage 2 runs beside the first rounds, and is not waited for while the fit is far from the readings.

@@ -145,7 +145,7 @@ def structure(profiles: Profiles) -> tuple[object, ...]:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1), compiler_options=QUICK)
-def _prior_draws(model: Callable[..., None], moves: JumpMoves, evidence: Evidence) -> Draws:
+def _prior_draws(model: Callable[..., None], moves: JumpMoves, evidence: Evidence) -> dict[str, Any]:
     """Draws of every continuous site from its prior."""
     target = BirthDeath(model, moves).target((evidence,), None)
     draws = jax.vmap(lambda key: target.complete({}, key))(jax.random.split(jax.random.key(0, impl=SPLITMIX), 1000))

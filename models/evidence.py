@@ -50,7 +50,7 @@ class Unknown:
     table: Any
     trends: Any
 
-    def unit(self, place: Array) -> Array:
+    def unit(self, place: Any) -> Any:
         return (place - self.low) / (self.high - self.low)
 
     def effect(self, level: Array) -> Array:

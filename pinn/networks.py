@@ -1,5 +1,6 @@
 """The two networks of the gws-PINN. Inputs are coordinates scaled to [-1, 1]; each maps one point to one number."""
 
+import functools
 from collections.abc import Callable
 
 import flax.linen as nn
@@ -14,6 +15,8 @@ SINES, TANHS = 24, 16  # for each two coordinates: sines carry waves and bridge 
 STEPS, STEEPNESS = 12, 8.0  # tanh units along each coordinate of a coefficient, and their slope at the start
 CANDIDATES = 900
 
+# Starting values come from each network's `first`. Flax's own cannot size a layer with no inputs.
+Dense = functools.partial(nn.Dense, kernel_init=nn.initializers.zeros)
 Parameters = dict[str, dict[str, np.ndarray]]
 
 
@@ -29,9 +32,9 @@ class FieldNetwork(nn.Module):
     @nn.compact
     def __call__(self, point: Array) -> Array:
         sines, tanhs = self.widths
-        waves = jnp.sin(nn.Dense(sines, name="waves")(point))
-        fronts = jnp.tanh(nn.Dense(tanhs, name="fronts")(point))
-        return nn.Dense(1, name="sum")(jnp.concatenate([waves, fronts]))[0]
+        waves = jnp.sin(Dense(sines, name="waves")(point))
+        fronts = jnp.tanh(Dense(tanhs, name="fronts")(point))
+        return Dense(1, name="sum")(jnp.concatenate([waves, fronts]))[0]
 
     def first(self, rng: np.random.Generator, reach: np.ndarray, points: np.ndarray, values: np.ndarray) -> Parameters:
         """Parameters to start from: of many random units, those that best fit `values`, picked one at a time.
@@ -75,10 +78,10 @@ class CoefficientNetwork(nn.Module):
 
     @nn.compact
     def __call__(self, point: Array) -> Array:
-        hidden = jnp.tanh(nn.Dense(STEPS * self.coords, name="steps")(point))
+        hidden = jnp.tanh(Dense(STEPS * self.coords, name="steps")(point))
         if self.coords > 1:
-            hidden = jnp.tanh(nn.Dense(STEPS // 2, name="regions")(hidden))
-        return nn.Dense(1, name="sum")(hidden)[0]
+            hidden = jnp.tanh(Dense(STEPS // 2, name="regions")(hidden))
+        return Dense(1, name="sum")(hidden)[0]
 
     def first(self, rng: np.random.Generator) -> Parameters:
         """Parameters to start from: zero everywhere, with the steps evenly spaced."""

@@ -120,7 +120,9 @@ def train(
     ends = np.cumsum([leaf.size for leaf in leaves])[:-1]
 
     def unflattened(flat: np.ndarray) -> Any:
-        return layout.unflatten([part.reshape(leaf.shape) for part, leaf in zip(np.split(flat, ends), leaves)])
+        return jax.tree.unflatten(
+            layout, [part.reshape(leaf.shape) for part, leaf in zip(np.split(flat, ends), leaves)]
+        )
 
     batches, loss = jax.device_put(batches), []
     flat, damping = np.concatenate([leaf.ravel() for leaf in leaves]), 1e-2

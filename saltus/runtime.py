@@ -18,7 +18,7 @@ def cache_folder() -> Path:
 @contextmanager
 def running(steps: int, *, progress: bool) -> Iterator[tqdm]:
     """Set JAX and BLAS up for one job, and give a bar of `steps` steps that shows after two seconds."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder()))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     layout = "{desc} {bar:20} {elapsed}"

@@ -38,7 +38,7 @@ def check(fit: JumpFit, runs: int, seed: int, progress: bool) -> pd.DataFrame:
         with running(0, progress=False):
             exact, shapes = rebuilder.fit(draw), rebuilder.shapes(draw)
         for name, clean in zip(study.readings, by_field(study, exact.design @ exact.weights)):
-            noise = fit.tree["posterior"][f"{name}_noise"].values.ravel()[draw]
+            noise = fit.group("posterior")[f"{name}_noise"].values.ravel()[draw]
             table.loc[table[name].notna(), name] = clean + noise * rng.normal(size=len(clean))
         kinds = {name: kind(coords) for name, coords in study.problem.unknowns.items()}
         truth = {name: own.summarised(own.stored([shapes[name]]), study.axes)[0] for name, own in kinds.items()}

@@ -45,10 +45,14 @@ def shape(group: xr.Dataset, draw: int, study: Study, name: str) -> Profile:
     return Profile(None if axis < 0 else axis, scale, power, levels, places, tuple(pattern.tolist()), drift)
 
 
+def _drifting(group: xr.Dataset) -> np.ndarray:
+    return np.count_nonzero(group["drift"].values, axis=1) > 0
+
+
 def typical(group: xr.Dataset) -> np.ndarray:
     """Marks the draws that have the most probable structure."""
     pattern = group["pattern"].values
-    return commonest(group["drift"].values.any(1), pattern.max(1), pattern)
+    return commonest(_drifting(group), pattern.max(1), pattern)
 
 
 def values(group: xr.Dataset, points: np.ndarray) -> np.ndarray:
@@ -70,7 +74,7 @@ def summarised(group: xr.Dataset, axes: Mesh) -> tuple[dict[str, Any], dict[str,
     each of that structure's.
     """
     pattern, places = group["pattern"].values, group["place"].values
-    count, jumps, drifts = pattern.max(1) + 1, np.isfinite(places).sum(1), group["drift"].values.any(1)
+    count, jumps, drifts = pattern.max(1) + 1, np.isfinite(places).sum(1), _drifting(group)
     modal = typical(group)
     order = pattern[modal][0, : jumps[modal][0] + 1]
     ends = np.r_[0, np.median(places[modal, : len(order) - 1], axis=0), 1]

@@ -68,7 +68,7 @@ def about_fit(posterior: Posterior) -> Iterator[str]:
             f"intervals are {inflation**0.5:.1f} times wider to allow for it, and small jumps may be missed. "
             "If the noise should be independent, look for a missing term."
         )
-    for name in posterior.sampler.kernel.moves.varying:
+    for name in study.problem.unknowns:
         slots = {"count": LEVELS, "jumps": JUMPS, "degree": DRIFT_TERMS}
         if any(np.mean(posterior.draws.get(f"{name}.{site}", 0) == most) > 0.2 for site, most in slots.items()):
             yield f"{name} needs more levels, jumps or drift terms than the model has. Fit shorter stretches of data."
@@ -130,9 +130,10 @@ def about_blind_spots(posterior: Posterior) -> Iterator[str]:
         left = fit.respond(fit.push(name, tiles, sparse.diags_array(sizes.ravel())))[1]
         if len(blind := np.argwhere(np.sum(left**2, axis=0).reshape(counts) < 4 * around.variance)):
             ends = np.array([blind.min(0), blind.max(0) + 1]) / counts
-            spans = ((study.problem.coords[axis], *study.axes[axis].real(ends[:, axis])) for axis in axes)
+            ranges = {study.problem.coords[axis]: study.axes[axis].real(ends[:, axis]) for axis in axes}
+            where = " and ".join(f"{coord} = {low:.4g} to {high:.4g}" for coord, (low, high) in ranges.items())
             yield (
                 f"The data says little about {name} over {len(blind) / sizes.size:.0%} of its domain, within "
-                f"{' and '.join('{} = {:.4g} to {:.4g}'.format(*span) for span in spans)}: it could double there "
-                "unseen, whatever its band shows. Add readings where the field changes in that range."
+                f"{where}: it could double there unseen, whatever its band shows. Add readings where the field changes "
+                "in that range."
             )

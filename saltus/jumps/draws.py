@@ -107,7 +107,9 @@ def from_posterior(posterior: Posterior, rng: np.random.Generator) -> Found:
     chains, length = posterior.draws["log_density"].shape
     draws, changes = zip(*(around.completed(sampler.shapes(flat, index), rng) for index in range(chains * length)))
     every = next((every for every in (2, 4, 8, 16) if len(draws) / every * fit.form.size < MOST_NUMBERS), 40)
-    scatter = fit.system.normal.colour(rng.normal(size=(fit.form.size, len(draws) // every))).T * np.sqrt(around.variance)
+    scatter = fit.system.normal.colour(rng.normal(size=(fit.form.size, len(draws) // every))).T * np.sqrt(
+        around.variance
+    )
     weights = fit.weights + np.vstack([0 * fit.weights, np.array(changes[::every]) @ around.shift.T + scatter])
     sizes = {name: np.abs(sampler.prior[f"{name}.level"]).ravel() for name in fit.study.gauges}
     own = ("count", "jumps", "degree", "level", "place", "after", "drift", "noise")

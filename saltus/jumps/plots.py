@@ -130,7 +130,7 @@ def _map(fit: "JumpFit", name: str, network: Axes, final: Axes, doubt: Axes) -> 
     line, unit = np.linspace(0, 1, 140), np.full((140**2, len(fit.axes)), 0.5)
     unit[:, [across, up]] = np.stack(np.meshgrid(line, line), -1).reshape(-1, 2)
     best, low, high = fit.band(name, unit).reshape(3, len(line), -1)
-    where, pinn = (fit.axes[across].real(line), fit.axes[up].real(line)), fit.tree[f"pinn/{name}"]
+    where, pinn = (fit.axes[across].real(line), fit.axes[up].real(line)), fit.group(f"pinn/{name}")
     colours = {
         "vmin": min(best.min(), *pinn["value"].values),
         "vmax": max(best.max(), *pinn["value"].values),
@@ -169,7 +169,7 @@ def _residuals(fit: "JumpFit", name: str, panel: Axes) -> None:
 
 def _curve(fit: "JumpFit", name: str, panel: Axes) -> None:
     coord = fit.settings["unknowns"][name][0]
-    axis, line, pinn = fit.axes[fit.coords.index(coord)], np.linspace(0, 1, 2000), fit.tree[f"pinn/{name}"]
+    axis, line, pinn = fit.axes[fit.coords.index(coord)], np.linspace(0, 1, 2000), fit.group(f"pinn/{name}")
     best, low, high = fit.band(name, np.repeat(line[:, None], len(fit.axes), axis=1))
     panel.fill_between(axis.real(line), low, high, color=BLUE, alpha=0.3, linewidth=0, label="95% band")
     panel.plot(axis.real(line), best, color=BLUE, label="posterior median")
@@ -186,7 +186,7 @@ def _counts(fit: "JumpFit", name: str, bars: Axes, trace: Axes) -> None:
     bars.bar(counts, list(shares.values()), color=BLUE)
     bars.set(title="Number of levels", xlabel="K", ylabel="p(K)", ylim=(0, 1), xlim=(0.3, max(counts) + 1.7))
     chains = (
-        fit.tree["posterior"][f"{name}_k"] if fit.settings["refine"] else fit.tree[f"plateaus/{name}"]["k"]
+        fit.group("posterior")[f"{name}_k"] if fit.settings["refine"] else fit.group(f"plateaus/{name}")["k"]
     ).values
     for number, chain in enumerate(chains):
         trace.plot(chain + 0.05 * (number - (len(chains) - 1) / 2), linewidth=0.7, drawstyle="steps-mid")

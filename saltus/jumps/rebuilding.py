@@ -19,7 +19,7 @@ class Rebuilder:
         self.problem = {key: settings[key] for key in ("equation", "unknown", "conditions", "periodic", "hidden")}
         self.study = prepare(result.data, **self.problem)[0]
         self.groups = {
-            name: (kind(coords), result.tree[f"coefficients/{name}"].to_dataset())
+            name: (kind(coords), result.group(f"coefficients/{name}"))
             for name, coords in self.study.problem.unknowns.items()
         }
         votes = np.sum([own.typical(group) for own, group in self.groups.values()], axis=0)

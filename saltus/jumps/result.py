@@ -40,17 +40,21 @@ class JumpFit(Result):
     def axes(self) -> Mesh:
         return tuple(basis.axis for basis in self.spline(next(iter(self.tree["fields"].children))).bases)
 
+    def group(self, path: str) -> xr.Dataset:
+        """A group of `tree`, such as "pinn/c"."""
+        return self.tree[path].to_dataset()
+
     @property
     def data(self) -> pd.DataFrame:
         """The columns and rows that were used."""
-        stored = self.tree["data"]
+        stored = self.group("data")
         return self.source.onto(pd.DataFrame(stored["value"].values, columns=stored["column"].values.tolist()))
 
     def readings(self, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A measured field's points in unit coordinates, its values, and which of them are spikes."""
         rows = self.data.dropna(subset=name)
         unit = np.stack([axis.unit(rows[coord].to_numpy()) for axis, coord in zip(self.axes, self.coords)], axis=1)
-        return unit, rows[name].to_numpy(), self.tree[f"spikes/{name}"]["spike"].values
+        return unit, rows[name].to_numpy(), self.group(f"spikes/{name}")["spike"].values
 
     def headline(self) -> str:
         lines = []
@@ -71,7 +75,7 @@ class JumpFit(Result):
         return "\n".join(lines)
 
     def table(self) -> pd.DataFrame:
-        summary, rows = self.to_dict(), {}
+        summary, rows = self.to_dict(), dict[str, Any]()
         for name, entry in summary["coefficients"].items():
             coords = self.settings["unknowns"][name]
             rows |= {f"{name} level {n}" if coords else name: each for n, each in enumerate(entry["levels"], 1)}
@@ -151,7 +155,7 @@ class JumpFit(Result):
 
         The sd has a part along each coordinate, such as `x_sd`. An outline runs on past any edge that it touches.
         """
-        group = self.tree[f"coefficients/{name}"].to_dataset()
+        group = self.group(f"coefficients/{name}")
         if "region" not in group.dims:
             raise InputError(f"{name} does not vary along two coordinates; its jumps are in the table.")
         table = pd.DataFrame({"region": group["border"].values + 1})
@@ -175,7 +179,7 @@ class JumpFit(Result):
 
     def spline(self, name: str) -> Spline:
         """The best fit of a field, as a function of unit coordinates."""
-        group, bases = self.tree[f"fields/{name}"], []
+        group, bases = self.group(f"fields/{name}"), []
         for each in json.loads(group.attrs["bases"]):
             axis = {key: tuple(value) if isinstance(value, list) else value for key, value in each["axis"].items()}
             bases.append(Basis(Axis(**axis), each["degree"], each["repeat"]))  # type: ignore[arg-type]
@@ -185,7 +189,7 @@ class JumpFit(Result):
         """The draws, with each reading's log likelihood (spikes aside) at the draws whose fields were kept."""
         if groups is not None:
             return super().to_arviz(groups)
-        groups = {name: self.tree[name].to_dataset() for name in ("posterior", "sample_stats") if name in self.tree}
+        groups = {name: self.group(name) for name in ("posterior", "sample_stats") if name in self.tree}
         observed, likelihood, posterior = xr.Dataset(), xr.Dataset(), groups["posterior"]
         for name in self.tree["spikes"].children:
             points, values, spikes = self.readings(name)
@@ -219,14 +223,14 @@ class JumpFit(Result):
         return real, known, unit
 
     def _coefficient(self, name: str, unit: np.ndarray) -> np.ndarray:
-        group = self.tree[f"coefficients/{name}"].to_dataset()
+        group = self.group(f"coefficients/{name}")
         return (maps if "region" in group.dims else curves).values(group, unit)
 
     def _field(self, name: str, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         spline = self.spline(name)
         matrix = design(spline.bases, unit)
         best = matrix @ spline.weights.ravel()
-        return best, best + (matrix @ self.tree[f"fields/{name}"]["departure"].values.T).T
+        return best, best + (matrix @ self.group(f"fields/{name}")["departure"].values.T).T
 
 
 def _counted(count: int, noun: str) -> str:
