@@ -77,4 +77,4 @@ def test_an_axis_of_dates_has_each_date_at_its_place():
     ticks = {
         label.get_text(): place for label, place in zip(figure.axes[0].get_xticklabels(), figure.axes[0].get_xticks())
     }
-    assert ticks["05"] == pytest.approx(96) and figure.axes[0].get_xlabel() == "t (UTC+02:00)"
+    assert ticks["05 Mar"] == pytest.approx(96) and figure.axes[0].get_xlabel() == "t (UTC+02:00)"

@@ -38,7 +38,10 @@ class _Ticks(ticker.Locator):
 
 class _Labels(ticker.Formatter):
     def __init__(self, ticks: _Ticks) -> None:
-        self.ticks, self.concise = ticks, dates.ConciseDateFormatter(ticks.calendar, datetime.UTC)
+        formats = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S.%f"]  # for years, months, days and so on
+        offsets = ["", "%Y", "%Y", "%Y-%m-%d", "%Y-%m-%d", "%Y-%m-%d %H:%M"]
+        self.ticks = ticks
+        self.concise = dates.ConciseDateFormatter(ticks.calendar, datetime.UTC, formats, offset_formats=offsets)
 
     def __call__(self, value: float, pos: int | None = None) -> str:
         return f"{dates.num2date(self.ticks.origin + value * self.ticks.days):%Y-%m-%d %H:%M:%S}"
