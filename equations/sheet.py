@@ -37,12 +37,13 @@ class Sheet:
     spline: Spline
     spikes: int  # readings that were set aside
 
+    @property
+    def typical_sd(self) -> float:
+        """Of the white noise on the grid that would leave the smoothed field as uncertain as it is."""
+        return float(np.sqrt(np.median(self.variance)))
+
     def smoothed(self, orders: Sequence[int]) -> np.ndarray:
         return on_grid(self.spline, self.points, orders)
-
-    def projected(self, values: np.ndarray) -> Spline:
-        """Other values on this grid, smoothed in the same way."""
-        return _projected(self.spline.bases, self.points, values)
 
 
 def sheets(points: np.ndarray, columns: np.ndarray) -> list[Sheet]:
@@ -134,10 +135,9 @@ def _sheet(
 ) -> Sheet:
     floor = (values.var() or 1.0) * values.size / MOST_SIGNAL
     cells = _cells(points, values, max(float(np.median(variance)), floor))
-    # Products of derivatives suffer more from the smoother's bias than from its noise.
-    bases = tuple(_basis(own, round(1.4 * count) + 1) for own, count in zip(points, cells))
-    spline = _projected(bases, points, values)
-    return Sheet(points, values, noise, np.maximum(variance, floor), scatter, cells, spline, spikes)
+    return Sheet(
+        points, values, noise, np.maximum(variance, floor), scatter, cells, projected(points, cells, values), spikes
+    )
 
 
 def _noise(points: Sequence[np.ndarray], values: np.ndarray) -> tuple[float, np.ndarray]:
@@ -205,7 +205,9 @@ def _sampled(basis: Basis, points: bytes, order: int) -> np.ndarray:
     return basis.matrix(basis.axis.unit(np.frombuffer(points)), order).toarray()
 
 
-def _projected(bases: tuple[Basis, ...], points: Sequence[np.ndarray], values: np.ndarray) -> Spline:
+def projected(points: Sequence[np.ndarray], cells: Sequence[int], values: np.ndarray) -> Spline:
+    """The nearest spline with a few more than `cells`: products of derivatives suffer more from bias than from noise."""
+    bases = tuple(_basis(own, round(1.4 * count) + 1) for own, count in zip(points, cells))
     return Spline(bases, along_axes([_frame(basis, own.tobytes())[1] for basis, own in zip(bases, points)], values))
 
 

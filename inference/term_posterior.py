@@ -21,6 +21,9 @@ GENERATIONS = 3
 OPENING_ROWS = 40  # what each equation of the opening regression counts for
 ANCHORS = 12
 RIVAL = 10.0  # the rise in score within which an equation may matter
+UNTRUSTED = 100.0  # added to the score of a fit that may be searched from, but is no answer
+CHECKS = 4  # runs of the chains, each followed by fits of what they visit
+STRAY = 0.05  # the share of the draws that may drop terms from a fitted equation unchecked
 CHAINS, DRAWS, WARMUP, THIN = 4, 250, 30, 5
 
 
@@ -55,6 +58,7 @@ class Explorer:
         self.values = {name: float(np.mean(ends)) for name, ends in vocabulary.parameters.items()}
         self.pools: dict[Key, Pool] = {}
         self.tried: set[Key] = set()
+        self.checked: set[Key] = set()
         self.barred: set[Slot] = set()
         self.searched: dict[Key, bool] = {}
 
@@ -74,9 +78,16 @@ class Explorer:
 
     def open(self, lefts: Lefts) -> None:
         """Begin on new left sides, from the best equations of a plain regression."""
+        tokens, fields = self.likelihood.vocabulary.tokens, self.likelihood.fields
+        alone = [
+            (n, term) for n, term in self.seeds if all(own[0] == fields[n] for p in term for own in tokens[p].jets)
+        ]
         for start in self.likelihood.starts(lefts, self.values):
             pool = Pool(self.likelihood, start, self.prices, Noise(OPENING_ROWS * len(lefts), 1e-300, 1e300))
             pool.mimics = False
+            if len(fields) > 1:  # fields that rise together stand in for one another, so each is first tried alone
+                pool.extend(alone)
+                self._refit(start, pool.coefficients(pool.improve(pool.grow((), 2 * len(fields)))))
             pool.extend(self.seeds)
             evolve(pool, self.rng, generations=1)
             self._refit(start, {})
@@ -156,7 +167,7 @@ class Explorer:
 
     def _keep(self, fit: Fit) -> None:
         pool = Pool(self.likelihood, fit, self.prices)
-        pool.offset = self.likelihood.offset(fit)
+        pool.offset = self.likelihood.offset(fit) + UNTRUSTED * pool.balances()
         self.pools[fit.lefts, fit.structure] = pool
         self._level()
 
@@ -181,23 +192,28 @@ class Explorer:
                 pool.offset = float(np.clip(foreseen - pool.regress(pool.own)[2], 0.0, self.likelihood.jitter))
 
     def sample(self) -> Draws:
-        """Run the chains. Where they settle on an equation that was never fitted, fit it and run them again.
+        """Run the chains. Where they linger on equations that were never fitted, fit those and run them again.
 
-        If it cannot be fitted, the regression has strayed too far from its anchor, and the terms that led it there go.
+        The regression about an anchor can stray far from the likelihood. Terms that lead it to an equation that cannot
+        be fitted are barred. If the chains still linger on unfitted equations, they may only add terms to fitted ones.
         """
-        for _ in range(6):
-            draws = self._run_chains()
+        for _ in range(CHECKS):
+            anchors = self._anchors()
+            draws = self._run_chains(anchors, reach=SLOTS)
             visits = Counter(keys := draws.keys())
-            fresh = [key for key, n in visits.most_common(3) if n > 0.1 * len(keys) and key not in self.pools]
+            strays = [key for key in visits if not any(own[0] == key[0] and own[1] <= key[1] for own in anchors)]
+            astray = sum(visits[key] for key in strays) > STRAY * len(keys)
+            often = [key for key, n in visits.most_common(6) if n > (0.02 if astray else 0.1) * len(keys)]
+            if not (fresh := [key for key in often if key not in self.pools and key not in self.checked]):
+                break
             for key in fresh:
                 row = draws.coefficients.reshape(len(keys), -1)[[own == key for own in keys]].mean(0)
                 near = min((own for own in self.pools if own[0] == key[0]), key=lambda own: len(own[1] ^ key[1]))
                 self._refit(self.pools[near].fit, {slot: value for slot, value in zip(draws.slots, row) if value})
+                self.checked.add(key)
                 if key not in self.pools:
                     self.barred |= key[1] - near[1]
-            if not fresh:
-                break
-        return draws
+        return self._run_chains(self._anchors(), reach=0) if astray or fresh else draws
 
     def _anchors(self) -> list[Key]:
         """The best fits, and those that the regression about the very best would wrongly favour."""
@@ -227,11 +243,10 @@ class Explorer:
                 )
         return dict(sorted(chances.items(), key=lambda item: -item[1])[:CANDIDATES])
 
-    def _run_chains(self) -> Draws:
-        anchors = self._anchors()
+    def _run_chains(self, anchors: list[Key], reach: int) -> Draws:
         chances, forms = self._candidates(anchors), list(dict.fromkeys(lefts for lefts, _ in anchors))
         slots = list(chances)
-        evidence, units = _evidence([self.pools[key] for key in anchors], forms, chances)
+        evidence, units = _evidence([self.pools[key] for key in anchors], forms, chances, reach)
         plausible = sum(self.score(key) < self.score(anchors[0]) + RIVAL for key in anchors)
         starts = []
         for chain in range(CHAINS):
@@ -249,7 +264,9 @@ class Explorer:
         return Draws(forms, slots, z["form"], (shares * units[z["form"]])[..., : len(slots)], z["log_density"])
 
 
-def _evidence(pools: Iterable[Pool], forms: list[Lefts], chances: dict[Slot, float]) -> tuple[Evidence, np.ndarray]:
+def _evidence(
+    pools: Iterable[Pool], forms: list[Lefts], chances: dict[Slot, float], reach: int
+) -> tuple[Evidence, np.ndarray]:
     """The model's data, padded to fixed shapes, and each form's coefficients for a unit share."""
     cross, members, allowed, units = np.zeros((4, ANCHORS, CANDIDATES))
     gram, traits = np.zeros((ANCHORS, CANDIDATES, CANDIDATES)), np.zeros((ANCHORS, CANDIDATES, len(TRAITS)))
@@ -270,5 +287,5 @@ def _evidence(pools: Iterable[Pool], forms: list[Lefts], chances: dict[Slot, flo
     plain = [(number, pool.vocabulary.steady(term)) for number, term in chances]
     steady, noise = np.resize([*map(plain.index, plain)], CANDIDATES), Noise(*map(float, pool.noise))
     return Evidence(
-        gram, cross, total, offset, members, form, allowed, traits, left_traits, steady, noise, hints
+        gram, cross, total, offset, members, form, allowed, traits, left_traits, steady, reach, noise, hints
     ), units

@@ -17,6 +17,7 @@ from saltus.models.equation_terms import SLOTS, Evidence, Noise, deviance, infla
 
 CANDIDATES = 48  # terms that the sampler chooses among
 POPULATION = 8
+LARGE_SHARE = 5.0  # times the left side
 RIDGE = 1e-4  # on the shares, only to keep collinear terms solvable
 _SHARES = 1e-3 * np.sinh(np.linspace(-19, 19, 760))  # where the prior on a share is read
 _MIMICS = [TRAITS.index("implicit"), TRAITS.index("time")]
@@ -47,7 +48,9 @@ def _read_prior(model: Callable[..., None]) -> tuple[jax.Array, ...]:
     kinds, row = len(TRAITS), jnp.zeros((1, CANDIDATES))
     traits = jnp.broadcast_to(jnp.eye(CANDIDATES, kinds), (kinds, CANDIDATES, kinds))
     gram, one, allowed = row[..., None] * row, jnp.zeros(1), jnp.ones((kinds, CANDIDATES))
-    evidence = Evidence(gram, row, one, one, row, one, allowed, traits, jnp.eye(kinds), row[0], Noise(1, 1, 1), row[0])
+    evidence = Evidence(
+        gram, row, one, one, row, one, allowed, traits, jnp.eye(kinds), row[0], 0, Noise(1, 1, 1), row[0]
+    )
     target = Target(model, (evidence,), {}, {})
 
     def read(form: jax.Array) -> tuple[jax.Array, ...]:
@@ -131,6 +134,15 @@ class Pool:
 
     def coefficients(self, members: Members) -> dict[Slot, float]:
         return {self.slots[place]: share * self.units[place] for place, share in zip(members, self.regress(members)[0])}
+
+    def balances(self) -> bool:
+        """Whether the fit has large terms that cancel, at a scale that the data hardly fix.
+
+        The left side then plays no part, and the regression about the fit wrongly lets all its terms shrink away.
+        """
+        shares, covariance, chi_square = self.regress(self.own)
+        variances = covariance.diagonal() * np.clip(chi_square / self.noise.rows, self.noise.least, self.noise.most)
+        return bool(np.any((np.abs(shares) > LARGE_SHARE) & (shares**2 < 16 * variances)))
 
     def price(self, members: Members) -> float:
         """-2 log prior of a set of terms."""

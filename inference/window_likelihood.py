@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from saltus.equations.sheet import Sheet, on_grid
+from saltus.equations.sheet import Sheet, on_grid, projected
 from saltus.equations.symbols import Orders
 from saltus.equations.terms import Jets, Term, Vocabulary
 from saltus.equations.windows import Windows
@@ -143,7 +143,7 @@ class _Linearised:
         self.band, self.gains = windows.covariance(products), gains
         self.residual = self.band.whiten(self.raw)
         self.smooth_noise = functools.cache(self._smooth_noise)
-        self.projected = functools.cache(lambda name: record.sheets[name].projected(self.noise[name,]))
+        self.projected = functools.cache(lambda n: projected(record.points, record.sheets[n].cells, self.noise[n,]))
 
     @functools.cached_property
     def noise(self) -> dict[Channel, np.ndarray]:

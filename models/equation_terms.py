@@ -58,6 +58,7 @@ class Evidence(NamedTuple):
     traits: Array  # (form, candidate, trait)
     left_traits: Array  # (form, trait)
     steady: Array  # (candidate,): a label that the copies of a term share, whatever steps they have
+    reach: Any  # how many of an anchor's terms may be dropped before the expansion about it fails
     noise: Noise
     hints: Array  # (candidate,): how often to propose each; no part of the posterior
 
@@ -80,6 +81,7 @@ def equation_terms(evidence: Evidence) -> None:
     uses = jnp.zeros(candidates).at[term].add(alive)
     anchor = nearest_anchor(evidence, form, uses)
     possible = jnp.all(uses <= evidence.allowed[form]) & (evidence.form[anchor] == form)
+    possible &= dropped(evidence, uses)[anchor] <= evidence.reach
     shares = jnp.zeros(candidates).at[term].add(jnp.where(alive, share, 0.0))
     chi_square = evidence.total[anchor] + shares @ (evidence.gram[anchor] @ shares - 2 * evidence.cross[anchor])
     misfit = deviance(chi_square, evidence.noise, jnp) + evidence.offset[anchor]
@@ -94,8 +96,12 @@ def shared_costs(costs: Any, steady: Any, alive: Any, repeat: Any, arrays: Modul
 
 def nearest_anchor(evidence: Evidence, form: Any, uses: Array) -> Array:
     """The anchor to expand about. A term that must be dropped from it takes the expansion further than one added."""
-    apart = evidence.members - uses
-    return jnp.argmin(jnp.where(evidence.form == form, jnp.maximum(2 * apart, -apart).sum(1), jnp.inf))
+    lost, added = dropped(evidence, uses), jnp.maximum(uses - evidence.members, 0).sum(1)
+    return jnp.argmin(jnp.where((evidence.form == form) & (lost <= evidence.reach), 2 * lost + added, jnp.inf))
+
+
+def dropped(evidence: Evidence, uses: Array) -> Array:
+    return jnp.maximum(evidence.members - uses, 0).sum(1)
 
 
 def deviance(chi_square: Any, noise: Noise, arrays: ModuleType = np) -> Any:

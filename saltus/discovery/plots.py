@@ -1,5 +1,6 @@
 """The figures of a discovery, its network, a simulation and a solution."""
 
+import textwrap
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 # Okabe and Ito's colours, which are safe for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MOST_BARS, MOST_HISTOGRAMS, MOST_NODES, SLICES = 14, 12, 24, 4
+BEYOND = 4  # equations on the front that fit more closely than the best
 
 
 def plot_solution(solution: "Solution") -> Figure:
@@ -48,20 +50,28 @@ def plot_discovery(fit: "Discovery") -> Figure:
             _readings(data, measured[name], colour)
             data.plot(smoothed[fit.settings["time"]], smoothed[name], color=colour, linewidth=1, label=name)
         data.set_ylabel("readings and fitted trajectory")
+        data.locator_params("x", nbins=5)
         fit.mark_axis(data.xaxis, fit.settings["time"])
-        data.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
+        data.legend(
+            loc="lower left", bbox_to_anchor=(0, 1), ncols=min(4, 45 // (max(map(len, fields)) + 6) or 1), frameon=False
+        )
 
     likely = fit.inclusion.sort_values(ascending=False, kind="stable")[:MOST_BARS]
-    bars.barh(range(len(likely)), likely, color=COLOURS[0])
-    bars.set_yticks(range(len(likely)), [": ".join(key) for key in likely.index], parse_math=False)
-    bars.set(xlabel="probability that the term is present", xlim=(0, 1), ylim=(max(len(likely), 4) - 0.4, -0.6))
+    bars.barh(range(len(likely)), likely, color=COLOURS[5], alpha=0.6)
+    for row, name in enumerate(likely.index.map(": ".join)):
+        bars.text(0.02, row, name, va="center", size=min(10, 520 / len(name)), clip_on=True)
+    bars.set(xlabel="probability that the term is present", xlim=(0, 1), ylim=(max(len(likely), 8) - 0.4, -0.6))
+    bars.set_yticks([])
 
-    for (names, own), colour in zip(fit.front.groupby(fit.front["fields"].map(", ".join), sort=False), COLOURS):
+    searches = fit.front.groupby(fit.front["fields"].map(", ".join), sort=False)
+    for (names, own), colour in zip(searches, COLOURS):
+        own = own[(own["misfit"] < 0).cumsum() <= BEYOND]
         front.plot(own["terms"], own["misfit"], "o-", color=colour, label=names)
     front.set_yscale("symlog", linthresh=10)
-    front.set(xlabel="terms on the right", ylabel="-2 log likelihood, less the best equations'")
+    front.set(xlabel="terms on the right", ylabel="-2 log likelihood, less the best equations'", title="Pareto front")
     front.xaxis.set_major_locator(MaxNLocator(integer=True))
-    front.legend(title="Pareto front", frameon=False)
+    if len(searches) > 1:
+        front.legend(frameon=False)
 
     for index, name in enumerate(best):
         axes = bottom.add_subplot(lines, min(len(best), 4), index + 1)
@@ -70,7 +80,7 @@ def plot_discovery(fit: "Discovery") -> Figure:
             continue
         draws = fit.posterior["coefficient"].sel(term=name).to_numpy()
         axes.hist(draws[draws != 0], 30, color=COLOURS[0])
-        axes.set(xlabel=name, ylabel="draws")
+        axes.set(xlabel=textwrap.fill(name, 40), ylabel="draws")
         axes.xaxis.set_major_locator(MaxNLocator(3))
     return figure
 

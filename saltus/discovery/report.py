@@ -166,7 +166,11 @@ def _records(data: Measurements, explorer: Explorer, summary: dict[str, Any]) ->
         grid, zero = dict(zip(data.coords, record.points)), likelihood.vocabulary.zero
         groups[f"measured/{number}"] = xr.Dataset({n: (data.coords, s.values) for n, s in record.sheets.items()}, grid)
         groups[f"smoothed/{number}"] = xr.Dataset(
-            {n: (data.coords, record.jets.value(n, zero)) for n in record.sheets}, grid
+            {
+                name: (data.coords, record.jets.value(name, zero), {"cells": list(own.cells), "sd": own.typical_sd})
+                for name, own in record.sheets.items()
+            },
+            grid,
         )
     noise |= {name: float(np.median([own.sheets[name].noise for own in likelihood.records])) for name in data.fields}
     for name in data.fields + data.inputs:

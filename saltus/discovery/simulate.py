@@ -14,6 +14,7 @@ from saltus.equations.evolution import TIME_NAMES
 from saltus.equations.paths import through
 from saltus.equations.problem import Problem, evaluate, parse
 from saltus.equations.radau import Unsolved
+from saltus.equations.sheet import on_grid, projected
 from saltus.equations.solver import solve_problem
 from saltus.equations.splines import Axis
 from saltus.equations.symbols import Orders, jet
@@ -93,15 +94,17 @@ def simulate(fit: "Discovery", count: int, record: int, seed: int) -> Simulation
     coords, fields = settings["coords"], settings["fields"]
     if len(fit.equations) < len(fields):
         raise InputError("There is nothing to simulate: not every field has an equation.")
-    readings = _Readings(measured, smoothed, coords, coords.index(settings["time"]))
+    rng = np.random.default_rng(seed)
     shown = smoothed[fields].thin({name: -(-smoothed.sizes[name] // MOST_POINTS[len(coords)]) for name in coords})
     points = np.stack(np.meshgrid(*(shown[name] for name in coords), indexing="ij"), -1)
     data = np.stack([shown[name].transpose(*coords) for name in fields])
     systems, solved = fit.sample(count, seed=seed), []
     with threadpool_limits(1, user_api="blas"):
         for system in systems:
+            own = smoothed.assign({name: _shaken(smoothed[name], rng) for name in fields}) if coords[1:] else smoothed
+            readings = _Readings(measured, own, coords, coords.index(settings["time"]))
             values = _solve(system, readings, settings, points.reshape(-1, len(coords))).reshape(data.shape)
-            if all(np.abs(ours - own).max() <= BLOWN_UP * np.ptp(own) for ours, own in zip(values, data)):
+            if all(np.abs(ours - seen).max() <= BLOWN_UP * np.ptp(seen) for ours, seen in zip(values, data)):
                 solved.append(values)
     if not solved:
         raise InputError(f"All {count} sampled equations blow up from this record's initial and boundary values.")
@@ -116,6 +119,14 @@ def simulate(fit: "Discovery", count: int, record: int, seed: int) -> Simulation
     solutions = xr.Dataset({name: (("draw", *coords), own) for name, own in zip(fields, stacked)}, shown.coords)
     groups = {"solutions": solutions, "measured": measured[fields]}
     return Simulation.build(groups, summary=summary, settings=settings, data=fit.source)
+
+
+def _shaken(field: xr.DataArray, rng: np.random.Generator) -> xr.DataArray:
+    """The smoothed field as other noise might have left it, so that the band allows for unsure boundary values."""
+    points = [field[name].to_numpy() for name in field.dims]
+    return field + on_grid(
+        projected(points, field.attrs["cells"], rng.normal(0, field.attrs["sd"], field.shape)), points
+    )
 
 
 def _solve(system: list[str], readings: _Readings, settings: dict[str, Any], points: np.ndarray) -> np.ndarray:
