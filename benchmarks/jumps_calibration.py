@@ -74,9 +74,7 @@ def main(runs=100, *names):
                 print(f"{name} {seed}: {fit.headline()} True: {pair[0]['c']}", flush=True)
         table, stages = scored(pairs), pd.DataFrame(stages)
         print(f"\n{name}: {covered(table)}; {warned} fits warn\n{table.round(3)}")
-        print(
-            f"Stage 2 has K right in {stages.pop('K').mean():.0%}. Median L1 errors: {stages.median().round(4).to_dict()}"
-        )
+        print(f"Stage 2 has K right in {stages.pop('K').mean():.0%}. L1 errors: {stages.median().round(4).to_dict()}")
         table = fit.check(int(runs) // 10 or 1, progress=False)
         print(f"fit.check on the last: {covered(table)}, K right in {table.loc['c: K', 'share']:.0%}", flush=True)
         pairs = [run(name, seed, stepped=False)[1] for seed in range(int(runs) // 2)]

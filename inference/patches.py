@@ -11,11 +11,10 @@ from saltus.equations.splines import Axis, Basis, Spline
 from saltus.equations.study import Study
 from saltus.equations.weak import Grid
 from saltus.inference import outlines
-from saltus.models.outlines import BENDING, TURNING
+from saltus.models.outlines import BENDING, SMOOTH_CELLS, TURNING
 
 RELIEF = 25  # nodes along each axis
 RELIEF_BASIS = Basis(Axis(0, 1).divided(RELIEF - 1), 1)
-VARIATION = 300.0  # chi-square for a unit step along a unit length: this only steers the search for regions
 STRIDE = 0.04  # the most that a node moves in one step
 
 
@@ -25,7 +24,8 @@ class Patches:
 
     Region i has the effect levels[pattern[i]] (see `inference.profile`). `offsets` move the borders' nodes outward.
     `relief` is empty, or holds nodal values that are added to the coefficient, or to its log if it keeps its sign.
-    A `smooth` relief is a rival to regions, and any other is a means to find them.
+    With a scale of bending in `smooth`, it is a rival to regions. Otherwise it is a means to find them, and a unit step
+    along a unit length of it costs `variation` in chi-square.
     """
 
     axes: tuple[int, int]
@@ -37,7 +37,8 @@ class Patches:
     borders: tuple[np.ndarray, ...] = ()
     offsets: np.ndarray = field(default_factory=lambda: np.zeros(0))
     relief: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    smooth: bool = False
+    smooth: float = 0.0
+    variation: float = 0.0
     pixels: int = 2 * (RELIEF - 1)
 
     @classmethod
@@ -182,15 +183,25 @@ class Patches:
                 slopes = (
                     sparse.vstack([sparse.kron(*pair) for pair in ((second, eye), (first, first), (eye, second))]) @ own
                 )
-                terms.append(_student(slopes @ self.parameters, slopes.tocsr(), *BENDING))
+                terms.append(_student(slopes @ self.parameters, slopes.tocsr(), BENDING[0], self.smooth))
+                rough = np.pad(_roughness(), (size - len(self.relief), 0))
+                terms.append((self.parameters @ rough @ self.parameters, rough @ self.parameters, rough))
             else:
-                terms.append(_variation(self.parameters, first, own))
+                terms.append(_variation(self.parameters, first, own, self.variation))
         return tuple(map(sum, zip((0.0, np.zeros(size), np.zeros((size, size))), *terms)))  # type: ignore[return-value]
 
 
 def _free(border: np.ndarray) -> np.ndarray:
     """The nodes that can move. Those well outside the square only close the border."""
     return np.abs(border - 0.5).max(1) < 0.5 + outlines.OVERRUN / 2
+
+
+@functools.cache
+def _roughness() -> np.ndarray:
+    """The precision that holds a relief to coarse cubic splines. Otherwise it could copy an edge."""
+    coarse = Basis(Axis(0, 1).divided(SMOOTH_CELLS), 3).matrix(np.linspace(0, 1, RELIEF)).toarray()
+    kept = coarse @ np.linalg.pinv(coarse)
+    return 1e8 * (np.eye(RELIEF**2) - np.kron(kept, kept))
 
 
 def _student(
@@ -201,7 +212,7 @@ def _student(
 
 
 def _variation(
-    parameters: np.ndarray, first: sparse.csr_array, own: sparse.csr_array
+    parameters: np.ndarray, first: sparse.csr_array, own: sparse.csr_array, cost: float
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """Total variation, which favours flat regions of any shape."""
     middle = abs(first) / (2 * (RELIEF - 1))
@@ -212,6 +223,6 @@ def _variation(
         @ own
     )
     values = slopes @ parameters
-    sizes, weight = np.sqrt(np.sum(values.reshape(3, -1) ** 2, axis=0) + 1e-4), VARIATION / (RELIEF - 1) ** 2
+    sizes, weight = np.sqrt(np.sum(values.reshape(3, -1) ** 2, axis=0) + 1e-4), cost / (RELIEF - 1) ** 2
     weighted = slopes.T * np.tile(weight / (2 * sizes), 3)
     return weight * sizes.sum(), weighted @ values, (weighted @ slopes).toarray()

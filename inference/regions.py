@@ -9,13 +9,15 @@ import numpy as np
 from saltus.equations.study import Study
 from saltus.inference.carving import carved
 from saltus.inference.fit import Fit, Profiles, penalty
-from saltus.inference.meshing import MOST_WORK, Meshed, correlation, planar_axes, work
+from saltus.inference.meshing import MOST_WORK, Meshed, correlation, noise, planar_axes, work
 from saltus.inference.patches import RELIEF, Patches
 from saltus.inference.profile import Profile
+from saltus.models.outlines import BENDING
 
 MOST_REGIONS = 11  # besides the background, so that each can have a level of its own in the model
 REAL = 60.0  # chi-square that a region must explain. Shapes fitted to noise get to about 30.
 FREEDOM = 4.0  # chi-square that a shape pays for each degree of freedom, against a rival of another kind
+VARIATION = 300.0  # see `Patches`. It only steers the search, and is less where few readings could not outweigh it.
 GROWTH, MOST_CELLS = 1.5, 130
 
 
@@ -25,14 +27,7 @@ def find_regions(study: Study, tick: Callable[[str], object]) -> Meshed:
     meshed = Meshed.first(
         study, {n: (Patches if len(own) > 1 else Profile).constant(study, n) for n, own in unknowns.items()}
     )
-    relaxed = meshed.refitted(_each(meshed.fit.profiles, _with_relief), tolerance=5, steps=2)
-    # The relief's prior weighs less as the residuals shrink to the noise.
-    for _ in range(6):
-        tick("Relaxing the coefficient")
-        if relaxed.fit.cost > 0.7 * relaxed.fit.freedom.sum():
-            break
-        relaxed = relaxed.refitted(tolerance=5, steps=2)
-    relaxed = relaxed.refitted(tolerance=10, steps=1)
+    relaxed = _relaxed(meshed, tick)
     meshed = _pruned(_polished(relaxed, _each(relaxed.fit.profiles, lambda shape: carved(shape, MOST_REGIONS))))
 
     for _ in range(MOST_REGIONS):
@@ -41,11 +36,30 @@ def find_regions(study: Study, tick: Callable[[str], object]) -> Meshed:
             break
         meshed = _pruned(grown)
     same = Fit.start(study, meshed.fit.profiles, meshed.cells, meshed.fit.fields, relaxed.fit.weighting.readings)
-    inflation = correlation(relaxed.fit)
-    smooth, score = _smooth_rival(relaxed.fit, inflation)
-    if score < same.cost / inflation + FREEDOM * _freedom(same.fisher, same.information):
-        return relaxed.refitted(smooth, tolerance=1, steps=4)
+
+    def score(cost: float, freedom: float) -> float:
+        # Each rival is judged at its own noise, or on clean readings the more flexible one would always win.
+        return same.freedom.sum() * np.log(cost) / correlation(relaxed.fit) + FREEDOM * freedom
+
+    smooth, *best = min((_smooth_rival(relaxed.fit, scale) for scale in BENDING[1]), key=lambda each: score(*each[1:]))
+    if score(*best) < score(same.cost, _freedom(same.fisher, same.information)):
+        return relaxed.refitted(smooth, tolerance=1, steps=6).refitted()
     return meshed
+
+
+def _relaxed(meshed: Meshed, tick: Callable[[str], object]) -> Meshed:
+    """With a free relief, whose prior weighs less as the residuals shrink to the noise, or if they stall above it."""
+    smooth = np.array([each.noise for each in meshed.fit.study.smoothed.values()])
+    meshed = meshed.refitted(_with_relief(meshed.fit), tolerance=5, steps=2)
+    for _ in range(12):
+        tick("Relaxing the coefficient")
+        profiles = meshed.fit.profiles
+        if meshed.fit.cost > 0.7 * meshed.fit.freedom.sum():
+            if np.all(noise(meshed.fit) < 1.5 * smooth):
+                break
+            profiles = _each(profiles, lambda shape: replace(shape, variation=shape.variation / 2))
+        meshed = meshed.refitted(profiles, tolerance=5, steps=2)
+    return meshed.refitted(tolerance=10, steps=1)
 
 
 def extrapolated(meshed: Meshed, tick: Callable[[str], object]) -> Meshed:
@@ -74,8 +88,9 @@ def _each(profiles: Profiles, change: Callable[[Patches], Patches]) -> Profiles:
     return {name: change(shape) if isinstance(shape, Patches) else shape for name, shape in profiles.items()}
 
 
-def _with_relief(shape: Patches) -> Patches:
-    return replace(shape, relief=np.zeros(RELIEF**2))
+def _with_relief(fit: Fit) -> Profiles:
+    variation = min(VARIATION, len(fit.errors) / 20)
+    return _each(fit.profiles, lambda shape: replace(shape, relief=np.zeros(RELIEF**2), variation=variation))
 
 
 def _regions(meshed: Meshed) -> int:
@@ -112,14 +127,16 @@ def _pruned(meshed: Meshed) -> Meshed:
         return meshed
     _, name, number = min(weakest)
     less = _each({name: fit.profiles[name]}, lambda shape: shape.tidied(without=number))
-    return _pruned(meshed.refitted({**fit.profiles, **less}, tolerance=2, steps=3))
+    trial = meshed.refitted({**fit.profiles, **less}, tolerance=2, steps=3)
+    # The test above is linear in the contrast, and can overlook a strong one.
+    return meshed if trial.fit.cost > fit.freedom.sum() + 3 * REAL * correlation(fit) else _pruned(trial)
 
 
 def _grown(meshed: Meshed) -> Meshed | None:
     """With one more region, where a relief over the present ones is highest, if the readings ask for it."""
     meshed = meshed.refitted(_each(meshed.fit.profiles, Patches.tidied), steps=0)
     fit, needed = meshed.fit, REAL * correlation(meshed.fit)
-    probe = meshed.refitted(_each(fit.profiles, _with_relief), steps=0).fit
+    probe = meshed.refitted(_with_relief(fit), steps=0).fit
     step, gain = probe.step()
     if gain < needed / 3:
         return None
@@ -137,12 +154,12 @@ def _grown(meshed: Meshed) -> Meshed | None:
     return None
 
 
-def _smooth_rival(relaxed: Fit, inflation: float) -> tuple[Profiles, float]:
-    """The relief under a prior for smoothness, and its penalised chi-square."""
-    smooth = _each(relaxed.profiles, lambda shape: replace(shape, smooth=True))
+def _smooth_rival(relaxed: Fit, scale: float) -> tuple[Profiles, float, float]:
+    """The relief under a prior for smoothness, its chi-square and its degrees of freedom."""
+    smooth = _each(relaxed.profiles, lambda shape: replace(shape, smooth=scale))
     step = relaxed.step(profiles=smooth)[0]
     parts = relaxed.split(relaxed.parameters + step)
     smooth = {name: shape.with_parameters(parts[name]) for name, shape in smooth.items()}
     cost = np.sum((relaxed.residual + relaxed.directions[1] @ step) ** 2)
     freedom = _freedom(relaxed.fisher, relaxed.fisher + penalty(smooth.values())[2])
-    return smooth, cost / inflation + FREEDOM * freedom
+    return smooth, cost, freedom

@@ -10,5 +10,11 @@ SPACING = 0.035
 TURNING = 2.0, 0.16
 """The angle at each node, in radians. The heavy tail allows corners."""
 
-BENDING = 2.0, 3.0
-"""The second derivative of a coefficient that is smooth and has no regions, in units of its scale."""
+BENDING = 2.0, (6.0, 40.0)
+"""The second derivative of a coefficient that is smooth and has no regions, in units of its scale.
+
+The readings choose between the two scales.
+"""
+
+SMOOTH_CELLS = 8
+"""Such a coefficient, or its log if it keeps its sign, is a cubic spline on this many cells along each axis."""

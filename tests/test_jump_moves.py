@@ -45,7 +45,7 @@ def small(evidence):
     numpyro.factor("readings", evidence.log_likelihood({"c": curve}, {"u": noise}))
 
 
-def sampled(model, temperature):
+def sampled(model, temperature, width=1.0):
     nodes = np.r_[np.linspace(0, 1, SLABS + 1), 2.0 + np.arange(32 - SLABS - 1)]
     table = np.tri(32, SLABS, -1) / NOISE
     unknown = Unknown(1, *np.array([SCALE, 1.0, LOW, HIGH]), nodes, table, TRENDS / NOISE)
@@ -55,14 +55,14 @@ def sampled(model, temperature):
         {"c": births / births.sum()},
         {"c": np.linspace(0.03, 0.1, BINS)},
         {"c": np.r_[np.ones(LEVELS), np.zeros(DRIFT_TERMS)]},
-        {"c": np.ones(slots)},
+        {"c": np.full(slots, width)},
         {"c.level": np.ones(LEVELS)},
     )
     evidence = Evidence({"c": unknown}, {"u": Field(1.0, 1e4, 1e4)}, READINGS / NOISE, 1.0, temperature, guide)
     start = {"c.count": 1, "c.jumps": 0, "c.degree": 0, "c.after": np.zeros(JUMPS, int), "u.noise": 1.0}
     with jax.enable_x64(True):
         kernel = BirthDeath(model, JumpMoves(("c",)))
-        z = run_chains(kernel, (evidence,), [start] * 2, np.random.default_rng(0), draws=4000, thin=12)
+        z = run_chains(kernel, (evidence,), [start] * 2, np.random.default_rng(0), draws=4000, thin=20)
     rows = zip(*(z[f"c.{site}"].reshape(8000, -1).tolist() for site in ("after", "jumps", "degree")))
     found = [((0, *after[:jumps]), degree) for after, (jumps,), (degree,) in rows]
     return {key: found.count(key) / len(found) for key in set(found)}
@@ -101,7 +101,7 @@ def test_the_chain_matches_enumeration():
 def test_a_swapped_prior_moves_the_answer_as_enumeration_says():
     exact = enumerated(2.5, 0.4)
     assert distance(exact, enumerated(3.0, 1.5)) > 0.15
-    assert distance(sampled(with_priors(small, {"level": dist.Normal(2.5, 0.4)}), 1.0), exact) < 0.03
+    assert distance(sampled(with_priors(small, {"level": dist.Normal(2.5, 0.4)}), 1.0, width=0.4), exact) < 0.03
 
 
 @pytest.mark.parametrize(("length", "count", "repeats"), [(3, 2, False), (4, 3, False), (3, 3, True), (3, 1, True)])

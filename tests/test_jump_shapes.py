@@ -64,6 +64,16 @@ def test_a_ring_whose_core_shares_the_outer_level():
     assert "k, posterior median" in [panel.get_title() for panel in fit.plot().axes]
 
 
+def test_a_smooth_hill_is_not_cut_into_regions():
+    radii = np.linspace(0.004, 0.8, 200)
+    levels = 1 + 1.5 * np.exp(-((np.append(radii - 0.002, 0.8) / 0.25) ** 2))
+    data = demo.measure(demo.rings(levels, radii), 3000, 0.002, coords="xy")
+    fit = saltus.find_jumps(data, DARCY, "k(x,y)", progress=False)
+    assert not fit.to_dict()["coefficients"]["k"]["stepwise"]
+    truth = levels[np.searchsorted(radii, np.hypot(data["x"] - 0.45, data["y"] - 0.55))]
+    assert np.median(np.abs(fit.predict(data, ["k"])["k"] / truth - 1)) < 0.05
+
+
 def test_a_slanted_layer():
     def depth(x, y):
         return 0.6 * x + 0.8 * y

@@ -36,14 +36,16 @@ def stored(draws: Sequence[Patches]) -> xr.Dataset:
             ),
             "relief": (("shape", "height"), np.array([draw.relief for draw in some])),
         },
-        attrs={"axes": list(first.axes), "scale": first.scale, "power": first.power},
+        attrs={"axes": list(first.axes), "scale": first.scale, "power": first.power, "smooth": first.smooth},
     )
 
 
 def shape(group: xr.Dataset, draw: int, study: Study, name: str) -> Patches:
     """One draw's levels, with the nearest borders and relief that were kept."""
     own, kept = group.isel(sample=draw), draw * group.sizes["shape"] // group.sizes["sample"]
-    flat = replace(Patches.constant(study, name), scale=float(group.attrs["scale"]), smooth=bool(group.sizes["height"]))
+    flat = replace(
+        Patches.constant(study, name), scale=float(group.attrs["scale"]), smooth=float(group.attrs["smooth"])
+    )
     pattern = own["pattern"].values
     return replace(
         flat.with_regions([border[kept] for border in borders(group)], own["effect"].values),
@@ -106,7 +108,7 @@ def summarised(group: xr.Dataset, axes: Mesh) -> tuple[dict[str, Any], dict[str,
         "k_probabilities": {str(k): float(np.mean(count == k)) for k in np.unique(count)},
         "stepwise": not group.sizes["height"],
         "levels": [estimate(column) for column in levels[modal][:, ascending].T],
-        "regions": found,
+        "regions": found if len(found) > 1 else [],
         "probability": float(modal.mean()),
     }
     return entry, {"k": count, "level": levels[:, ascending]}

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from saltus.jumps.result import JumpFit
 
 BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#777777"
-MOST_DOTS = 8000
+MOST_DOTS, MOST_SENSORS = 8000, 12
 
 
 def overview(fit: "JumpFit") -> Figure:
@@ -90,6 +90,18 @@ def _field(fit: "JumpFit", name: str, data: Axes, models: list[Axes]) -> None:
         _label(fit, data, f"Readings of {name}", coords[0], name)
         _label(fit, model, f"Fit of {name}, with its 95% band", coords[0], name)
         return
+    if len(axes) == 2 and len(sensors := np.unique(points[:, (up := _orientation(fit, 0, 1)[1])])) <= MOST_SENSORS:
+        colours, across = plt.get_cmap("viridis")(np.linspace(0, 0.9, len(sensors))), 1 - up
+        for place, colour in zip(sensors, colours):
+            own, label = points[:, up] == place, f"{coords[up]} = {axes[up].real(place):.3g}"
+            fitted = spline.at(np.insert(line[:, None], up, place, axis=1))
+            data.plot(axes[across].real(points[own, across]), values[own], ".", color=colour, markersize=2)
+            model.plot(axes[across].real(line), fitted, color=colour, label=label)
+        model.sharey(data)
+        model.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+        _label(fit, data, f"Readings of {name}", coords[across], name)
+        _label(fit, model, f"Fit of {name}", coords[across], name)
+        return
     # Further coordinates are cut: the readings near the middle, and the fit near the start, middle and end.
     across, up = _orientation(fit, 0, 1)
     near = np.all(np.abs(points[:, 2:] - 0.5) <= np.quantile(np.abs(points[:, 2:] - 0.5), 0.2, axis=0), axis=1)
@@ -131,11 +143,8 @@ def _map(fit: "JumpFit", name: str, network: Axes, final: Axes, doubt: Axes) -> 
     unit[:, [across, up]] = np.stack(np.meshgrid(line, line), -1).reshape(-1, 2)
     best, low, high = fit.band(name, unit).reshape(3, len(line), -1)
     where, pinn = (fit.axes[across].real(line), fit.axes[up].real(line)), fit.group(f"pinn/{name}")
-    colours = {
-        "vmin": min(best.min(), *pinn["value"].values),
-        "vmax": max(best.max(), *pinn["value"].values),
-        "cmap": "cividis",
-    }
+    ends = np.r_[best.min(), best.max(), np.quantile(pinn["value"], [0.1, 0.9])]
+    colours = {"vmin": ends.min(), "vmax": ends.max(), "cmap": "cividis"}
     samples = [fit.axes[axis].real(pinn["points"].values[:, axis]) for axis in (across, up)]
     grid = pd.Series(pinn["value"].values, samples).unstack(0)
     network.pcolormesh(grid.columns, grid.index, grid, **colours)
@@ -173,7 +182,9 @@ def _curve(fit: "JumpFit", name: str, panel: Axes) -> None:
     best, low, high = fit.band(name, np.repeat(line[:, None], len(fit.axes), axis=1))
     panel.fill_between(axis.real(line), low, high, color=BLUE, alpha=0.3, linewidth=0, label="95% band")
     panel.plot(axis.real(line), best, color=BLUE, label="posterior median")
-    panel.plot(axis.real(pinn["points"].values[:, 0]), pinn["value"], "--", color=ORANGE, label="PINN")
+    panel.plot(
+        axis.real(pinn["points"].values[:, fit.coords.index(coord)]), pinn["value"], "--", color=ORANGE, label="PINN"
+    )
     bottom, top = panel.get_ylim()
     panel.set_ylim(bottom, top + 0.15 * (top - bottom))
     _label(fit, panel, f"{name}({coord})", coord, name)

@@ -68,7 +68,7 @@ class JumpFit(Result):
                 found += f" and {_counted(len(entry['jumps']), 'jump')}"
                 if entry["jumps"]:
                     found += f", in the order {', '.join(str(level + 1) for level in entry['sequence'])}"
-            elif entry["stepwise"]:
+            elif entry["regions"]:
                 found += f" in {_counted(len(entry['regions']), 'region')}"
             smooth = "" if entry["stepwise"] else " It also varies smoothly, so each level is a mean."
             lines.append(f"{name}({','.join(coords)}) has {found}.{smooth}")
