@@ -206,7 +206,7 @@ def _sampled(basis: Basis, points: bytes, order: int) -> np.ndarray:
 
 
 def projected(points: Sequence[np.ndarray], cells: Sequence[int], values: np.ndarray) -> Spline:
-    """The nearest spline with a few more than `cells`: products of derivatives suffer more from bias than from noise."""
+    """The nearest spline with a few more than `cells`, as products of derivatives suffer most from bias."""
     bases = tuple(_basis(own, round(1.4 * count) + 1) for own, count in zip(points, cells))
     return Spline(bases, along_axes([_frame(basis, own.tobytes())[1] for basis, own in zip(bases, points)], values))
 

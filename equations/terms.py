@@ -230,14 +230,20 @@ class Vocabulary:
 
     def text(self, term: Term, values: Mapping[str, float]) -> str:
         """The term as the parser reads it, with the `values` of its parameters."""
-        expression, swaps = sympy.Mul(*(self.tokens[place].expression for place in term)), {}
-        for atom in expression.free_symbols:
-            name, orders = split(atom)
-            letters = "".join(coord * order for coord, order in zip(self.coords, orders))
-            plain = symbol(f"{name}_{letters}" if letters else name)
-            swaps[atom] = sympy.Float(values[name], 7) if name in self.parameters else plain
-        text = str(expression.xreplace(swaps | {sympy.E: sympy.Float(math.e)})).replace("Abs(", "abs(")
-        return f"({text})" if expression.is_Add else text
+        factors = tuple(self.tokens[place].expression for place in term)
+        return _text(factors, self.coords, tuple((name, values[name]) for name in self.parameters_of(term)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _text(factors: tuple[sympy.Expr, ...], coords: tuple[str, ...], values: tuple[tuple[str, float], ...]) -> str:
+    expression, swaps, numbers = sympy.Mul(*factors), {}, dict(values)
+    for atom in expression.free_symbols:
+        name, orders = split(atom)
+        letters = "".join(coord * order for coord, order in zip(coords, orders))
+        plain = symbol(f"{name}_{letters}" if letters else name)
+        swaps[atom] = sympy.Float(numbers[name], 7) if name in numbers else plain
+    text = str(expression.xreplace(swaps | {sympy.E: sympy.Float(math.e)})).replace("Abs(", "abs(")
+    return f"({text})" if expression.is_Add else text
 
 
 @dataclass

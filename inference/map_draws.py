@@ -10,6 +10,9 @@ from saltus.inference.site_choice import sample_by_size
 DRAWS = 1000
 # Draws are made at this many of the sites that matter, since their cost is the cube of the number.
 SITES = 700
+# A learned kernel errs alike over the whole map, as when it blunts every peak. This share of the variance is common to
+# all sites, which is what brought the area intervals of real terrain and narrow plumes to their stated coverage.
+COMMON = 0.05
 
 
 def draw_field(posterior: Posterior, belief: Belief, sites: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -20,6 +23,7 @@ def draw_field(posterior: Posterior, belief: Belief, sites: np.ndarray, rng: np.
     root = axes * np.sqrt(np.maximum(sizes, 0.0))
     errors = rng.normal(size=(DRAWS, len(sites))) @ root.T / np.linalg.norm(root, axis=1)
     if np.isfinite(belief.freedom):
+        errors = np.sqrt(1 - COMMON) * errors + np.sqrt(COMMON) * rng.normal(size=(DRAWS, 1))
         errors /= np.sqrt(rng.chisquare(belief.freedom, (DRAWS, 1)) / belief.freedom)
     return belief.mean[sites] + belief.sd[sites] * errors
 

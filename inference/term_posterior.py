@@ -1,6 +1,7 @@
 """From a likelihood to draws of equations: search about the best fit, refit what it finds, repeat, then sample."""
 
 import contextlib
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -39,8 +40,9 @@ class Draws:
 
     def keys(self) -> list[Key]:
         present = self.coefficients.reshape(-1, len(self.slots)) != 0
-        structures = (frozenset(self.slots[place] for place in np.flatnonzero(row)) for row in present)
-        return [(self.forms[form], structure) for form, structure in zip(self.form.flat, structures)]
+        structures = {row.tobytes(): row for row in present}
+        named = {own: frozenset(itertools.compress(self.slots, row)) for own, row in structures.items()}
+        return [(self.forms[form], named[row.tobytes()]) for form, row in zip(self.form.flat, present)]
 
     def commonest(self) -> tuple[Key, np.ndarray]:
         """The likeliest equations, and which draws have them."""

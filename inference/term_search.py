@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 from saltus.equations.terms import TRAITS
 from saltus.inference.target import Target
 from saltus.inference.term_fit import Fit, Likelihood, Slot, Structure, least_squares
-from saltus.models.equation_terms import SLOTS, Evidence, Noise, deviance, inflation, shared_costs
+from saltus.models.equation_terms import SLOTS, Evidence, Noise, deviance, inflation, noise_level, shared_costs
 
 CANDIDATES = 48  # terms that the sampler chooses among
 POPULATION = 8
@@ -82,7 +82,7 @@ class Pool:
         self.total, self.columns = float(self.target @ self.target), np.zeros((0, len(self.target)))
         self.gram, self.cross, self.units, self.costs = np.zeros((0, 0)), np.zeros(0), np.zeros(0), np.zeros(0)
         self.scores: dict[Members, float] = {}
-        self.steady = np.zeros(0, int)
+        self.steady, self.minima = np.zeros(0, int), set[Members]()
         self.own = self.extend(fit.coefficients)
 
     def _free(self, columns: np.ndarray) -> np.ndarray:
@@ -101,6 +101,7 @@ class Pool:
             columns = np.nan_to_num(self._free(fit.columns(list(sizes), fit.values)) * units, posinf=0, neginf=0).T
             self.places.update({slot: place for place, slot in enumerate(sizes, len(self.slots))})
             self.slots += sizes
+            self.minima.clear()
             self.columns, self.units = np.concatenate([self.columns, columns]), np.r_[self.units, units]
             border = self.columns @ columns.T + RIDGE * np.eye(len(self.slots), len(sizes), -len(self.gram))
             self.gram = np.block([[self.gram, border[: len(self.gram)]], [border.T]])
@@ -141,7 +142,7 @@ class Pool:
         The left side then plays no part, and the regression about the fit wrongly lets all its terms shrink away.
         """
         shares, covariance, chi_square = self.regress(self.own)
-        variances = covariance.diagonal() * np.clip(chi_square / self.noise.rows, self.noise.least, self.noise.most)
+        variances = covariance.diagonal() * noise_level(chi_square, self.noise)
         return bool(np.any((np.abs(shares) > LARGE_SHARE) & (shares**2 < 16 * variances)))
 
     def price(self, members: Members) -> float:
@@ -157,10 +158,8 @@ class Pool:
             shares, covariance, chi_square = self.regress(members)
             covariance = covariance * inflation(chi_square, self.noise)
             # No posterior is wider than the prior, which is taken to be as wide as the share, or one.
-            width = (
-                np.linalg.slogdet(covariance)[1]
-                - np.linalg.slogdet(np.eye(len(shares)) + covariance / (1 + shares**2))[1]
-            )
+            pair = np.array([covariance, np.eye(len(shares)) + covariance / (1 + shares**2)])
+            width = np.subtract(*np.linalg.slogdet(pair)[1])
             prior = np.interp(shares, _SHARES, self.prices.shares).sum() + self.price(members)
             self.scores[members] = (
                 deviance(chi_square, self.noise) + prior - width - len(members) * math.log(2 * math.pi)
@@ -199,13 +198,15 @@ class Pool:
 
     def improve(self, members: Members) -> Members:
         """Sparse regression: add, drop and swap terms while the score falls."""
-        while True:
+        while members not in self.minima:
             scores = self.neighbours(members)
             best = [place for place in np.argsort(scores, axis=None)[:2] if scores.flat[place] < math.inf]
             trials = [self.step(members, *divmod(int(place), scores.shape[1])) for place in best]
             if self.score(trial := min(trials, key=self.score, default=members)) >= self.score(members):
-                return members
-            members = trial
+                self.minima.add(members)
+            else:
+                members = trial
+        return members
 
     def grow(self, members: Members, count: int) -> Members:
         """Add the most promising terms, whether or not each pays for itself."""

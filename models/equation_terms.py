@@ -104,9 +104,14 @@ def dropped(evidence: Evidence, uses: Array) -> Array:
     return jnp.maximum(evidence.members - uses, 0).sum(1)
 
 
+def noise_level(chi_square: Any, noise: Noise, arrays: ModuleType = np) -> Any:
+    """The likeliest variance of the noise, against the one that chi-square assumes."""
+    return arrays.minimum(arrays.maximum(chi_square / noise.rows, noise.least), noise.most)
+
+
 def deviance(chi_square: Any, noise: Noise, arrays: ModuleType = np) -> Any:
     """-2 log likelihood, with the noise at its likeliest level, and a Student tail past the highest."""
-    level = arrays.clip(chi_square / noise.rows, noise.least, noise.most)
+    level = noise_level(chi_square, noise, arrays)
     excess = arrays.maximum(chi_square / level - noise.rows, 0.0)
     tail = SYSTEMATIC_ERRORS * arrays.log1p(excess / SYSTEMATIC_ERRORS)
     return noise.rows * arrays.log(level) + arrays.minimum(chi_square / level, noise.rows) + tail
@@ -114,5 +119,5 @@ def deviance(chi_square: Any, noise: Noise, arrays: ModuleType = np) -> Any:
 
 def inflation(chi_square: Any, noise: Noise, arrays: ModuleType = np) -> Any:
     """How much the misfit widens the coefficients' variance: one over the slope of `deviance`."""
-    level = arrays.clip(chi_square / noise.rows, noise.least, noise.most)
+    level = noise_level(chi_square, noise, arrays)
     return level + arrays.maximum(chi_square - level * noise.rows, 0.0) / SYSTEMATIC_ERRORS

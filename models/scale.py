@@ -33,7 +33,7 @@ class Scale(NamedTuple):
 
     @classmethod
     def without_spikes(cls, y: np.ndarray) -> "Scale":
-        """The scale of a series (rows, columns) for a model with outliers, so that one -9999 cannot widen its priors."""
+        """The scale of a series (rows, columns) for a model with outliers, so that a -9999 cannot widen its priors."""
         y = y.copy()
         for column in y.T:
             lasting = median_filter(column[~np.isnan(column)], 3, mode="mirror")

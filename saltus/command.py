@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import saltus
+from saltus.equations.text import Text
+from saltus.files.limits import check_input
 from saltus.files.writing import check_output, replacing
 
 if TYPE_CHECKING:
@@ -117,17 +119,16 @@ def job(run: Callable[..., "Result"]) -> click.Command:
                 del outputs["out"]
                 reading["labels"] = many["by"]
             _check_outputs([path for path in outputs.values() if path], list(files.values()))
-            if options.get("equation"):
-                from saltus.equations.parser import Text
-
-                for text in options["equation"]:
-                    Text.read(text)
+            for text in options.get("equation", ()):
+                Text.read(text)
             options |= _read(files, tables, reading)
             as_json, out, plot = (options.pop(name) for name in ("as_json", "out", "plot"))
             with warnings.catch_warnings(action="ignore", category=saltus.SaltusWarning):
                 if many.get("by"):
                     _many(run, next(iter(tables)), list(outputs), options, as_json, out, plot, **many)
                 else:
+                    if "data" in tables and (texts := options.get("equation")):
+                        _check_cells(options["data"], texts)
                     _deliver(run(**options), as_json, out, plot)
 
     tables = {str(own.name): own.type for own in command.params if isinstance(own.type, Table)}
@@ -155,6 +156,8 @@ def _check_outputs(outputs: list[Path], inputs: list[str]) -> None:
 
 def _read(files: dict[str, str], kinds: dict[str, Table], options: dict[str, Any]) -> dict[str, Any]:
     """Where a command reads several files, a `--column` applies to those that have it, and `--wide` to the first."""
+    for path in files.values():
+        check_input(path)
     if not files:
         return {}
     from saltus.files.names import header_for
@@ -174,6 +177,17 @@ def _read(files: dict[str, str], kinds: dict[str, Table], options: dict[str, Any
         if tables[name].empty and not kinds[name].empty:
             raise saltus.InputError(f"{path} has no rows.")
     return tables
+
+
+def _check_cells(data: Any, equations: list[str]) -> None:
+    """Name a faulty cell in a column that the equations use, before JAX loads."""
+    from saltus.files.names import names_in
+    from saltus.reading import numbers, read_table
+
+    table = read_table(data, equations)
+    # A column of nothing but text may share its name with an unknown or a function, and is left to the job.
+    mixed = [name for name, cells in table.items() if cells.dtype == object and float in set(map(type, cells.dropna()))]
+    numbers(table, [name for name in names_in(equations) if name in mixed])
 
 
 def _deliver(result: Any, as_json: bool, out: Path | None, plot: Path | None) -> None:

@@ -22,7 +22,6 @@ A job to which the order of rows matters calls `numbers` in place of `tidy`, or 
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
@@ -35,7 +34,7 @@ from saltus.files.cells import typed, without_codes
 from saltus.files.dates import ORDERS
 from saltus.files.formats import load_file
 from saltus.files.layout import LINE
-from saltus.files.limits import check_size
+from saltus.files.limits import check_input, check_size
 from saltus.files.source import SECONDS, TIME_WORDS
 from saltus.files.source import Source as Source
 from saltus.files.wide import lengthened, sensors_in
@@ -101,7 +100,7 @@ def read(
     axes = [name.strip() for name in axes.split(",")] if isinstance(axes, str) else axes
     source, semicolons = Source.of(data) if isinstance(data, pd.DataFrame) else Source(), False
     if in_file := isinstance(data, str | PathLike):
-        path = Path(data).expanduser()  # type: ignore[arg-type]
+        path = check_input(data)  # type: ignore[arg-type]
         table, semicolons = load_file(path, source, headed=bool(wide), sheet=sheet, axes=axes, encoding=encoding)
     else:
         table = _from_memory(data, source, axes)

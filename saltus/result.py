@@ -6,7 +6,6 @@ import warnings
 from abc import ABC, abstractmethod
 from importlib.metadata import version
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ import xarray as xr
 
 import saltus
 from saltus.equations.errors import InputError
+from saltus.files.limits import check_input
 from saltus.files.source import Source
 from saltus.files.writing import replacing
 
@@ -161,8 +161,7 @@ class Result(ABC):
 
 def load(path: str | PathLike[str]) -> Any:
     """Open a result written by `save` or `--out`."""
-    if not (file := Path(path).expanduser()).is_file():
-        raise InputError(f"There is no file {path}.")
+    file = check_input(path)
     try:
         with xr.open_datatree(file, engine="h5netcdf") as opened:
             kind = _kind(opened.attrs, path)

@@ -53,7 +53,7 @@ def test_files_that_cannot_be_trusted_are_refused(saved):
         (saved.read_bytes(), "newer"),
         (whole[:-1], "cut short"),
         (flipped, "damaged"),
-        (b"", "damaged"),
+        (b"", "empty"),
     ):
         saved.write_bytes(content)
         with pytest.raises(InputError, match=cause):

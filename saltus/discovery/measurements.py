@@ -95,8 +95,8 @@ def measure(data: Data, tokens: Sequence[str], *named: Names) -> Measurements:
         raise InputError(f"The law can switch along one of {', '.join(coords)}, not along {', '.join(switching)}.")
 
     runs = _runs(groups, numbers(table, coords)[:, 0]) if len(coords) == 1 else groups
-    table = tidy(table.assign(**{RECORD: runs}), [RECORD, *coords], fields + inputs)
-    rows = table.to_numpy()
+    table = tidy(table.assign(**{RECORD: runs}), [RECORD, *coords], fields + inputs, sort=len(coords) == 1)
+    rows = table.sort_values(RECORD, kind="stable").to_numpy()
     records = np.split(rows[:, 1:], np.flatnonzero(np.diff(rows[:, 0])) + 1)
     kept = [record for record in records if _enough(record, len(coords))]
     if not kept or np.isfinite(np.concatenate(kept)).sum(0).min() < LEAST_READINGS:

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 # Okabe and Ito's colours, which are safe for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MOST_BARS, MOST_HISTOGRAMS, MOST_NODES, SLICES = 14, 12, 24, 4
-BEYOND = 4  # equations on the front that fit more closely than the best
 
 
 def plot_solution(solution: "Solution") -> Figure:
@@ -65,7 +64,6 @@ def plot_discovery(fit: "Discovery") -> Figure:
 
     searches = fit.front.groupby(fit.front["fields"].map(", ".join), sort=False)
     for (names, own), colour in zip(searches, COLOURS):
-        own = own[(own["misfit"] < 0).cumsum() <= BEYOND]
         front.plot(own["terms"], own["misfit"], "o-", color=colour, label=names)
     front.set_yscale("symlog", linthresh=10)
     front.set(xlabel="terms on the right", ylabel="-2 log likelihood, less the best equations'", title="Pareto front")

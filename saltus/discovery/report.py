@@ -16,6 +16,7 @@ from saltus.models.equation_terms import deviance, inflation
 from saltus.result import estimate
 
 MOST_RIVALS = 5
+BEYOND = 4  # terms more than the best equations have, on the front
 LEAST_PROBABILITY = 0.01  # of a rival that is reported
 MOST_UNEXPLAINED = 0.6  # of the left side's root mean square: past it, the best equation is no equation
 NOTABLE_UNEXPLAINED = 0.1
@@ -122,6 +123,7 @@ def _front(explorer: Explorer) -> list[dict[str, Any]]:
     tried = [(pool, pool.own) for pool in explorer.pools.values()]
     tried += [(best, own) for own in list(best.scores) if (best.fit.lefts, best.structure(own)) not in explorer.tried]
     tried = [(pool, own) for pool, own in tried if own == pool.own or set(own) > set(best.own)]
+    tried = [(pool, own) for pool, own in tried if len(own) <= len(best.own) + BEYOND]
     misfits = [float(deviance(pool.regress(own)[2], pool.noise) + pool.offset) for pool, own in tried]
     base = misfits[tried.index((best, best.own))]
     for misfit, (pool, own) in sorted(zip(misfits, tried), key=lambda item: (len(item[1][1]), item[0])):

@@ -31,12 +31,8 @@ def load_file(
     path: Path, source: Source, *, headed: bool, sheet: str | None, axes: Sequence[str] | None, encoding: str
 ) -> tuple[pd.DataFrame, bool]:
     """The file's table, and whether semicolons part its cells. Cells of text are not yet converted."""
-    if not path.is_file():
-        raise InputError(f"{path} is a folder, not a file." if path.is_dir() else f"There is no file {path}.")
     suffix, separator = path.suffix.lower(), None
     try:
-        if not path.stat().st_size:
-            raise InputError("It is empty.")
         if suffix in NETCDF:
             table = _netcdf(path, source)
         elif suffix in (".npz", ".mat"):

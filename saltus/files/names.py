@@ -95,9 +95,8 @@ def time_column(table: pd.DataFrame, source: Source) -> str | None:
 
 def as_in_equations(table: pd.DataFrame, source: Source, texts: Iterable[str]) -> pd.DataFrame:
     """Spell the columns as the equations do: in their letter case, with t for time and with a wide table's field."""
-    words = [word for text in texts for word in re.findall(r"[^\W\d_]\w*", text) if len(word) < 100]
-    fields = [word.partition("_")[0] for word in words if "_" in word and word not in table]
-    spelled = dict.fromkeys(part for word in words for part in _parts(word))
+    spelled = names_in(texts)
+    fields = [word.partition("_")[0] for word in spelled if "_" in word[1:] and word not in table]
     names: dict[str, str] = {}
     if source.unnamed in table and source.unnamed not in fields and (lacking := [f for f in fields if f not in table]):
         names[str(source.unnamed)] = lacking[0]
@@ -116,6 +115,12 @@ def as_in_equations(table: pd.DataFrame, source: Source, texts: Iterable[str]) -
         if old != source.unnamed and (key(old) != key(new) or old == "T")
     ]
     return renamed(table, source, names)
+
+
+def names_in(texts: Iterable[str]) -> list[str]:
+    """Every name that equations may hold, before it is known which of them are columns."""
+    words = [word for text in texts for word in re.findall(r"(?<![\w.])(?![\d.])\w+", text) if len(word) < 100]
+    return list(dict.fromkeys(part for word in words for part in _parts(word)))
 
 
 def _parts(word: str) -> list[str]:

@@ -88,6 +88,8 @@ def leaders(log_likelihood: np.ndarray, counts: np.ndarray, shape: tuple[int, ..
 def _affordable(rows: int, markov: bool) -> int:
     """The most draws that a chain takes unasked. A count, unlike a time, keeps the result the same on any machine.
 
-    A mixture gets more, because its sweeps are cheaper and its overlapping components keep K in doubt.
+    A mixture gets more, because its sweeps are cheaper and its overlapping components keep K in doubt. From
+    100,000 rows, 100 draws a chain put the error of a level's mean under a tenth of its sd, or else bring a warning.
     """
-    return int(np.clip(6e5 / (rows + 300) if markov else 2.5e6 / (rows + 60), 300, 15_000))
+    fewest = np.clip(1e7 / rows, 100, 300)
+    return int(np.clip(6e5 / (rows + 300) if markov else 2.5e6 / (rows + 60), fewest, 15_000))
