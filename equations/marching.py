@@ -112,7 +112,7 @@ class Lines:
                 return np.array(shift)
             field = name.removeprefix("rate ")
             if (key := (field, orders, *(points.tobytes() for points in grid))) not in self.samplers:
-                self.samplers[key] = [b.matrix(*each) for b, *each in zip(self.form.bases[field], grid, orders)]
+                self.samplers[key] = [b.matrix(at, order) for b, at, order in zip(self.form.bases[field], grid, orders)]
             return along_axes(self.samplers[key], rest[self.form.slices[field]])
 
         return known

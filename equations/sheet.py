@@ -52,7 +52,7 @@ def sheets(points: np.ndarray, columns: np.ndarray) -> list[Sheet]:
     shape = tuple(map(len, axes))
     if math.prod(shape) > 2 * len(points):
         return _scattered(points, columns)
-    flat, found = np.ravel_multi_index(places, shape), []
+    flat, found = np.ravel(np.ravel_multi_index(places, shape)), []
     for column in columns.T:
         seen = np.isfinite(column)
         counts = np.bincount(flat[seen], minlength=math.prod(shape)).reshape(shape)

@@ -67,7 +67,7 @@ class Volumes:
                 time = stop if step == stop - time else time + step
             frames.append(state)
         grid = [times, *(axis.real(centres) for axis, centres in zip(self.axes, self.centres))]
-        table = RegularGridInterpolator(grid, np.moveaxis(frames, 1, -1), bounds_error=False, fill_value=None)
+        table = RegularGridInterpolator(grid, np.moveaxis(np.array(frames), 1, -1), bounds_error=False, fill_value=None)
         return lambda points: table(points[:, [evolution.time, *evolution.space]])
 
     def _at(self, expressions: sympy.Tuple, time: float, state: np.ndarray, grid: Grid) -> np.ndarray:

@@ -17,7 +17,7 @@ from saltus.equations.paths import DEGREE, Paths, normal_band
 from saltus.equations.splines import rows
 from saltus.equations.terms import Jets, Term, Vocabulary
 from saltus.inference.term_fit import Fit, Slot, Values, check_leading
-from saltus.models.equation_terms import SYSTEMATIC_ERRORS, Noise
+from saltus.models.equation_terms import SYSTEMATIC_ERRORS, Noise, noise_level
 
 STEPS = 15
 LEAST_LEVEL = 0.1  # of the noise variance, against the last estimate of it
@@ -96,7 +96,7 @@ class PathLikelihood:
         raise np.linalg.LinAlgError("No trajectory of these equations lies near the readings.")
 
     def _point(self, lefts: tuple[Term, ...], coefficients: dict[Slot, float], values: Values, weights: Any) -> _Point:
-        paths, count, jets, scales, leads = self.paths, len(self.fields), {}, [], []
+        paths, count, jets, scales, leads = self.paths, len(self.fields), dict[int, Jets](), [], []
         orders = [self.vocabulary.own_jet(left)[1][0] for left in lefts]
         memory, spread = self.calibrations[lefts]
         residuals = [(paths.matrix @ weights - paths.values) / spread]
@@ -147,6 +147,12 @@ class PathLikelihood:
         readings = fit.residual[: len(self.paths.values)]
         visible = max(self.rows - len(fit.coefficients), 1) / len(readings) * (readings @ readings) / fit.chi_square
         return self.paths.noise_of(self.paths.matrix @ fit.state, np.full(len(self.fields), visible))
+
+    def shifts(self, fit: Fit, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Draws of how the trajectories' weights might differ under the same equations, shape (count, weights)."""
+        point = self._point(fit.lefts, fit.coefficients, fit.values, fit.state)
+        noise = rng.normal(0, noise_level(fit.chi_square, self.noise) ** 0.5, (len(point.residual), count))
+        return point.band.solve(point.matrix.T @ noise).T
 
     def redundancy(self, fit: Fit) -> float:
         """How many readings count as one, from the part of the residuals' lag-one correlation that is not chance."""

@@ -69,11 +69,14 @@ class Likelihood(Protocol):
 
     vocabulary: Vocabulary
     fields: tuple[str, ...]
-    noise: Noise
     jitter: float
     """How far the chi-squares of two unlike equations can differ when both are true."""
     rivals: int
     """How many of a search's best equations to refit: more where the linearisation is less to be trusted."""
+
+    @property
+    def noise(self) -> Noise:
+        """What noise alone makes of chi-square."""
 
     def size(self, slot: Slot, values: Values) -> float:
         """The root mean square of a term."""

@@ -27,6 +27,8 @@ def explore(explorer: Explorer) -> None:
             return
         for mimics in (False, True):
             before = explorer.ranked(lefts)[:1]
+            if mimics and before and not _complete(explorer):
+                explorer.open(lefts, mimics=True)  # an implicit law is far from every explicit one that mimics it
             explorer.climb(lefts, mimics=mimics)
             if isinstance(likelihood, PathLikelihood) and not (mimics and explorer.ranked(lefts)[:1] == before):
                 _learn_memory(explorer, likelihood, lefts, mimics)

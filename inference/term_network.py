@@ -77,7 +77,7 @@ def _node(draws: np.ndarray, index: int, parents: list[int]) -> Node:
                 count / total, np.zeros(len(parents)), values[rows].sum() / max(count, 1), np.zeros(len(parents)), 0.0
             )
             continue
-        inputs, mean = draws[np.ix_(rows, parents)], values[rows].mean()
+        inputs, mean = draws[rows][:, parents], values[rows].mean()
         centre, scale = inputs.mean(0), np.where(np.ptp(inputs, axis=0) > 0, inputs.std(0), np.inf)
         usable = (inputs - centre) / scale * (count > 2 * len(parents) + 2)
         slopes, _, rank, _ = np.linalg.lstsq(usable, values[rows] - mean, rcond=1e-8)

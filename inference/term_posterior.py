@@ -78,7 +78,7 @@ class Explorer:
         """Whether a fit is known to leave only noise."""
         return bool(self.likelihood.jitter) and pool.fit.chi_square <= pool.noise.rows * pool.noise.most
 
-    def open(self, lefts: Lefts) -> None:
+    def open(self, lefts: Lefts, *, mimics: bool = False) -> None:
         """Begin on new left sides, from the best equations of a plain regression."""
         tokens, fields = self.likelihood.vocabulary.tokens, self.likelihood.fields
         alone = [
@@ -86,7 +86,7 @@ class Explorer:
         ]
         for start in self.likelihood.starts(lefts, self.values):
             pool = Pool(self.likelihood, start, self.prices, Noise(OPENING_ROWS * len(lefts), 1e-300, 1e300))
-            pool.mimics = False
+            pool.mimics = mimics
             if len(fields) > 1:  # fields that rise together stand in for one another, so each is first tried alone
                 pool.extend(alone)
                 self._refit(start, pool.coefficients(pool.improve(pool.grow((), 2 * len(fields)))))

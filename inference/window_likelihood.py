@@ -177,6 +177,7 @@ class WindowLikelihood:
     """The `Likelihood` of the equation for one field, on gridded records."""
 
     rivals = 1
+    fields: tuple[str, ...]
 
     def __init__(self, name: str, records: Sequence[Record]) -> None:
         self.vocabulary, self.fields, self.records = records[0].vocabulary, (name,), records

@@ -48,19 +48,19 @@ class Evidence(NamedTuple):
     A term's share is its coefficient times its size, over the size of the left side. A form is a choice of left sides.
     """
 
-    gram: Array  # (anchor, candidate, candidate)
-    cross: Array  # (anchor, candidate)
-    total: Array  # (anchor,)
-    offset: Array  # (anchor,): the part of -2 log likelihood that the shares do not change
-    members: Array  # (anchor, candidate): the terms of each anchor
-    form: Array  # (anchor,): -1 for padding
-    allowed: Array  # (form, candidate)
-    traits: Array  # (form, candidate, trait)
-    left_traits: Array  # (form, trait)
-    steady: Array  # (candidate,): a label that the copies of a term share, whatever steps they have
+    gram: Any  # (anchor, candidate, candidate)
+    cross: Any  # (anchor, candidate)
+    total: Any  # (anchor,)
+    offset: Any  # (anchor,): the part of -2 log likelihood that the shares do not change
+    members: Any  # (anchor, candidate): the terms of each anchor
+    form: Any  # (anchor,): -1 for padding
+    allowed: Any  # (form, candidate)
+    traits: Any  # (form, candidate, trait)
+    left_traits: Any  # (form, trait)
+    steady: Any  # (candidate,): a label that the copies of a term share, whatever steps they have
     reach: Any  # how many of an anchor's terms may be dropped before the expansion about it fails
     noise: Noise
-    hints: Array  # (candidate,): how often to propose each; no part of the posterior
+    hints: Any  # (candidate,): how often to propose each; no part of the posterior
 
 
 def equation_terms(evidence: Evidence) -> None:

@@ -87,10 +87,10 @@ class Network:
         return matches[0]
 
     def _system(self, draw: np.ndarray, pivot: int | None) -> list[str]:
-        texts = []
-        for side in (n for n in np.flatnonzero(draw) if self._left[n] == n):
-            weights = {n: -1.0 if n == side else draw[n] for n in np.flatnonzero(draw) if self._left[n] == side}
-            chosen = pivot if pivot in weights else side
+        texts, held = [], np.flatnonzero(draw).tolist()
+        for side in (n for n in held if self._left[n] == n):
+            weights = {n: -1.0 if n == side else draw[n] for n in held if self._left[n] == side}
+            chosen = pivot if pivot is not None and pivot in weights else side
             right = {_term(self._names[n]): -weight / weights[chosen] for n, weight in weights.items() if n != chosen}
             texts.append(equation_text(_term(self._names[chosen]), right, 10))
         return texts

@@ -39,7 +39,7 @@ def plot_discovery(fit: "Discovery") -> Figure:
     best = [f"{own['left']}: {term}" for own in equations for term in own["right"]][:MOST_HISTOGRAMS]
     lines = -(-len(best) // 4)
     figure = Figure(figsize=(13, 4.2 + 0.25 * len(fields) + 2 * lines), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=[4, 2 * lines + 1e-3])
+    top, bottom = figure.subfigures(2, squeeze=False, height_ratios=[4, 2 * lines + 1e-3])[:, 0]
     figure.suptitle("\n".join(fit.headline().splitlines()[: max(len(equations), 1)]), parse_math=False, wrap=True)
     data, bars, front = top.subplots(1, 3)
     if len(fit.settings["coords"]) > 1:
@@ -123,7 +123,7 @@ def plot_network(network: "Network") -> Figure:
 
 def plot_simulation(simulation: "Simulation") -> Figure:
     """The mean and the 95% band of the solutions against the data: for a field in space, at a few times."""
-    band, measured, time = simulation.band(), simulation.tree["measured"], simulation.settings["time"]
+    band, measured, time = simulation.band(), simulation.tree["measured"].to_dataset(), simulation.settings["time"]
     space = [name for name in simulation.settings["coords"] if name != time]
     figure = Figure(figsize=(13 if space else 9, 0.8 + 3 * len(band)), layout="constrained")
     panels = figure.subplots(len(band), SLICES if space else 1, squeeze=False, sharex=True, sharey="row")

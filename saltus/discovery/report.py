@@ -8,6 +8,7 @@ import xarray as xr
 
 from saltus.discovery.measurements import Measurements
 from saltus.discovery.result import equation_text
+from saltus.equations.paths import DEGREE
 from saltus.inference.path_likelihood import PathLikelihood
 from saltus.inference.term_fit import Fit
 from saltus.inference.term_posterior import Draws, Explorer
@@ -16,6 +17,7 @@ from saltus.models.equation_terms import deviance, inflation
 from saltus.result import estimate
 
 MOST_RIVALS = 5
+STARTS = 30  # draws of the error in the first steps of each fitted trajectory
 BEYOND = 4  # terms more than the best equations have, on the front
 LEAST_PROBABILITY = 0.01  # of a rival that is reported
 MOST_UNEXPLAINED = 0.6  # of the left side's root mean square: past it, the best equation is no equation
@@ -160,7 +162,7 @@ def _parameters(explorer: Explorer) -> dict[str, dict[str, float]]:
 
 def _records(data: Measurements, explorer: Explorer, summary: dict[str, Any]) -> dict[str, xr.Dataset]:
     """Each record as it was measured and as it was smoothed. The summary gets each field's noise and spikes."""
-    likelihood, groups, noise = explorer.likelihood, {}, summary["noise"]
+    likelihood, groups, noise = explorer.likelihood, dict[str, xr.Dataset](), summary["noise"]
     if isinstance(likelihood, PathLikelihood):
         return _paths(data, likelihood, explorer.best.fit, noise)
     assert isinstance(likelihood, WindowLikelihood)
@@ -183,12 +185,15 @@ def _records(data: Measurements, explorer: Explorer, summary: dict[str, Any]) ->
 
 def _paths(data: Measurements, likelihood: PathLikelihood, fit: Fit, noise: dict[str, float]) -> dict[str, xr.Dataset]:
     paths, groups, (time,) = likelihood.paths, {}, data.coords
+    shifts = likelihood.shifts(fit, np.random.default_rng(0), STARTS)
     for number, record in enumerate(data.records):
         columns = {name: (time, column) for name, column in zip(data.fields + data.inputs, record.T[1:])}
         groups[f"measured/{number}"] = xr.Dataset(columns, {time: record[:, 0]})
         times = np.linspace(record[0, 0], record[-1, 0], max(200, 2 * paths.bases[number].size))
         fitted = {name: (time, column) for name, column in zip(data.fields, paths.at(number, fit.state, times).T)}
         groups[f"smoothed/{number}"] = xr.Dataset(fitted, {time: times})
+        starts = np.array([paths.at(number, shift, times[: DEGREE - 1]) for shift in shifts]).T
+        groups[f"starts/{number}"] = xr.Dataset({n: (("step", "start"), own) for n, own in zip(data.fields, starts)})
     residuals = paths.values - paths.matrix @ fit.state
     noise |= {name: float(residuals[paths.field == field].std()) for field, name in enumerate(data.fields)}
     return groups

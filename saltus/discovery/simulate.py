@@ -100,8 +100,13 @@ def simulate(fit: "Discovery", count: int, record: int, seed: int) -> Simulation
     data = np.stack([shown[name].transpose(*coords) for name in fields])
     systems, solved = fit.sample(count, seed=seed), []
     with threadpool_limits(1, user_api="blas"):
-        for system in systems:
-            own = smoothed.assign({name: _shaken(smoothed[name], rng) for name in fields}) if coords[1:] else smoothed
+        for number, system in enumerate(systems):
+            if coords[1:]:
+                own = smoothed.assign({name: _shaken(smoothed[name], rng) for name in fields})
+            else:
+                errors = fit.tree[f"starts/{record}"].to_dataset()
+                errors = errors.isel(start=number % errors.sizes["start"])
+                own = smoothed.assign({name: _restarted(smoothed[name], errors[name].to_numpy()) for name in fields})
             readings = _Readings(measured, own, coords, coords.index(settings["time"]))
             values = _solve(system, readings, settings, points.reshape(-1, len(coords))).reshape(data.shape)
             if all(np.abs(ours - seen).max() <= BLOWN_UP * np.ptp(seen) for ours, seen in zip(values, data)):
@@ -127,6 +132,12 @@ def _shaken(field: xr.DataArray, rng: np.random.Generator) -> xr.DataArray:
     return field + on_grid(
         projected(points, field.attrs["cells"], rng.normal(0, field.attrs["sd"], field.shape)), points
     )
+
+
+def _restarted(path: xr.DataArray, errors: np.ndarray) -> xr.DataArray:
+    """A fitted trajectory with these errors in its first steps. Only its initial value and derivatives are used."""
+    steps = np.arange(path.size)
+    return path + np.polynomial.Polynomial.fit(steps[: len(errors)], errors, len(errors) - 1)(steps)
 
 
 def _solve(system: list[str], readings: _Readings, settings: dict[str, Any], points: np.ndarray) -> np.ndarray:

@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 from numpy.typing import ArrayLike
 
 from saltus.equations.errors import InputError
@@ -16,11 +14,12 @@ from saltus.models.markov import markov_switching
 from saltus.models.mixture import gaussian_mixture
 from saltus.models.priors import Priors, with_priors
 from saltus.models.scale import Scale
-from saltus.reading import Data, numbers, read_table
+from saltus.reading import Data
 from saltus.regimes.problem import Problem
 from saltus.regimes.report import report
 from saltus.regimes.result import RegimeFit
 from saltus.regimes.sampling import sample
+from saltus.regimes.series import read_series
 from saltus.runtime import running
 
 Model = Callable[..., None]
@@ -45,7 +44,7 @@ def find_regimes(
     Parameters
     ----------
     data : path, DataFrame, Series, xarray object, dict of arrays or array
-        Evenly spaced rows in order, with NaN or an empty cell for a gap.
+        Evenly spaced rows, with NaN or an empty cell for a gap. A column of times, if there is one, puts them in order.
     series : str or list of str, optional
         The columns to read, which switch together. Needed if a table has several numeric ones.
     model : "markov", "mixture" or a function
@@ -63,7 +62,7 @@ def find_regimes(
     progress : bool
         Whether to show a bar on standard error.
     """
-    names, y = _read(data, series)
+    read = read_series(data, series, ordered=model != "mixture")
     if isinstance(model, str) and model not in MODELS:
         raise InputError(f"There is no model {model!r}. Choose {' or '.join(MODELS)}, or pass a function.")
     function, slots = MODELS[model] if isinstance(model, str) else (model, MODELS["markov"][1])
@@ -74,54 +73,26 @@ def find_regimes(
     if k and k > slots:
         raise InputError(f"k is {k}, but max_k allows only {slots} regimes.")
 
-    scale = Scale.without_spikes(y) if model == "markov" else Scale.of(y)
-    problem = Problem(BirthDeath(with_priors(_bound(function, slots), priors), RegimeMoves()), y, scale)
+    scale = Scale.without_spikes(read.y) if model == "markov" else Scale.of(read.y)
+    problem = Problem(BirthDeath(with_priors(_bound(function, slots), priors), RegimeMoves()), read.y, scale)
     with running(3, progress=progress) as bar:
         bar.set_description("Sampling regimes", refresh=False)
         coarsen, rescue = model == "markov" and "memory" not in (priors or {}), isinstance(model, str) and not priors
         rng = np.random.default_rng(seed)
         problem, found = sample(problem, rng, bar, draws=draws, k=k, coarsen=coarsen, rescue=rescue)
         bar.update()
-        groups, summary = report(problem, found, names)
+        groups, summary = report(problem, found, read)
     settings = {
         "model": model if isinstance(model, str) else "custom",
-        "series": names,
+        "series": read.names,
+        "clock": read.clock,
         "max_k": slots,
         "seed": int(seed),
     }
-    return RegimeFit.build(groups, summary=summary, settings=settings)
+    return RegimeFit.build(groups, summary=summary, settings=settings, data=read.source)
 
 
 @functools.lru_cache(maxsize=32)
 def _bound(model: Model, slots: int) -> Model:
     """The same object for the same arguments, so that a second call finds its sampler compiled."""
     return functools.partial(model, slots=slots)
-
-
-def _read(data: Data | ArrayLike, series: str | Sequence[str] | None) -> tuple[list[str], np.ndarray]:
-    """The names of the chosen columns, and their values with shape (rows, columns)."""
-    if isinstance(data, xr.DataArray) and data.ndim == 1:
-        data = data.to_series()
-    if isinstance(data, pd.Series):
-        data = {"y" if data.name is None else data.name: data.to_numpy()}
-    elif isinstance(data, list | tuple) or (hasattr(data, "__array__") and not hasattr(data, "items")):
-        array = np.asarray(data, dtype=object if isinstance(data, list | tuple) else None)
-        if array.ndim not in (1, 2):
-            raise InputError(f"A series has shape (rows,) or (rows, columns), not {array.shape}.")
-        data = {"y": array} if array.ndim == 1 else {f"y{index}": column for index, column in enumerate(array.T)}
-        series = series or list(data)
-    table = read_table(data)  # type: ignore[arg-type]
-    if not series:
-        numeric = list(table.select_dtypes("number")) if table.shape[1] > 1 else list(table)
-        if len(numeric) != 1:
-            raise InputError(f"Name the series to read. The data's columns are: {', '.join(table.columns)}.")
-        series = numeric
-    names = [series] if isinstance(series, str) else list(dict.fromkeys(series))
-    y = numbers(table, names)
-    for name, column in zip(names, y.T):
-        readings = column[~np.isnan(column)]
-        if len(readings) < 3:
-            raise InputError(f"Column {name!r} has {len(readings)} readings; finding regimes takes at least 3.")
-        if readings.min() == readings.max():
-            raise InputError(f"Column {name!r} is {readings[0]:g} throughout, so it has no regimes to find.")
-    return names, y

@@ -28,6 +28,7 @@ def overview(fit: RegimeFit) -> Figure:
         draw(figure.add_subplot(grid[column, :]), fit, y.to_numpy()[:, column], column, name, colours)
     figure.suptitle(fit.headline().splitlines()[0])
     marks = [Line2D([], [], color=colour, marker="s", ls="", label=f"regime {k}") for k, colour in enumerate(colours)]
+    marks += [Line2D([], [], color="black", linewidth=0.6, label="level")] * (draw is _series)
     figure.axes[0].legend(
         handles=marks, loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + (fit.k - 1) // 10, frameon=False
     )
@@ -44,20 +45,22 @@ def overview(fit: RegimeFit) -> Figure:
 def _series(axes: Axes, fit: RegimeFit, y: np.ndarray, column: int, name: str, colours: np.ndarray) -> None:
     rows = np.arange(0, len(y), -(-len(y) // MOST_POINTS))
     size = np.clip(4000 / len(rows), 1, 16)
-    axes.scatter(rows, y[rows], c=colours[fit.states[rows]], s=size, linewidths=0, rasterized=True)
+    clock = fit.settings["clock"]
+    along = fit.tree["states"]["time"].to_numpy()[rows] if clock else rows
+    axes.scatter(along, y[rows], c=colours[fit.states[rows]], s=size, linewidths=0, rasterized=True)
     level = fit.posterior["level"].mean(("chain", "draw")).to_numpy()[:, column]
-    axes.step(rows, level[fit.states[rows]], where="mid", color="black", linewidth=0.6)
+    axes.step(along, level[fit.states[rows]], where="mid", color="black", linewidth=0.6)
     scale = Scale.without_spikes(y[:, None])
     axes.set_ylim(scale.middle[0] - 0.55 * scale.span[0], scale.middle[0] + 0.55 * scale.span[0])
-    axes.set_xlabel("row (the line is the regime's level)")
-    axes.set_ylabel(name, parse_math=False)
+    fit.mark_axis(axes.xaxis, clock or "row")
+    fit.mark_axis(axes.yaxis, name)
 
 
 def _histogram(axes: Axes, fit: RegimeFit, y: np.ndarray, column: int, name: str, colours: np.ndarray) -> None:
     seen = ~np.isnan(y)
     bins = int(np.clip(3 * np.sqrt(seen.sum()), 10, 200))
     axes.hist([y[seen]] * fit.k, bins, weights=list(fit.state_probabilities[seen].T), stacked=True, color=list(colours))
-    axes.set_xlabel(name, parse_math=False)
+    fit.mark_axis(axes.xaxis, name)
     axes.set_ylabel("readings")
 
 

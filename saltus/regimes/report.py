@@ -7,6 +7,7 @@ import xarray as xr
 
 from saltus.regimes.draws import KEPT, Draws
 from saltus.regimes.problem import Problem
+from saltus.regimes.series import Series
 from saltus.regimes.states import row_states
 from saltus.regimes.trends import wanders
 from saltus.result import estimate
@@ -14,8 +15,9 @@ from saltus.result import estimate
 DRAWN = ("chain", "draw")
 
 
-def report(problem: Problem, found: Draws, names: list[str]) -> tuple[dict[str, xr.Dataset], dict[str, Any]]:
+def report(problem: Problem, found: Draws, read: Series) -> tuple[dict[str, xr.Dataset], dict[str, Any]]:
     """The groups of the result's tree, and its summary."""
+    names = read.names
     posterior = _posterior(problem, found, names)
     chances, log_likelihood = row_states(problem, found)
     state = chances.argmax(1)
@@ -47,6 +49,12 @@ def report(problem: Problem, found: Draws, names: list[str]) -> tuple[dict[str, 
         "effective_draws": found.effective_draws,
         "warnings": _warnings(problem, found, posterior),
     }
+    if read.clock and read.times is not None:
+        groups["states"]["time"] = ("row", read.times)
+        times = read.times[summary["changes"]]
+        summary["change_times"] = times.tolist()
+        if read.clock in read.source.origins:
+            summary["change_dates"] = list(map(str, read.source.dates(read.clock, times).round("ms")))
     return groups, summary
 
 

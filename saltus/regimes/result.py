@@ -61,9 +61,15 @@ class RegimeFit(Result):
         count += f" ({', '.join(f'{k}: {shares[k]:.2f}' for k in sorted(rivals))})." if rivals else "."
         if not (changes := self.changes):
             return count
-        rows = ", ".join(map(str, changes[:LISTED])) + ", ..." * (len(changes) > LISTED)
-        plural = "s" * (len(changes) > 1)
-        return f"{count}\n{len(changes)} change{plural}, at row{plural} {rows} (from 0)."
+
+        def listed(places: list[Any]) -> str:
+            return ", ".join(map(str, places[:LISTED])) + ", ..." * (len(places) > LISTED)
+
+        plural, summary = "s" * (len(changes) > 1), self.to_dict()
+        lines = [count, f"{len(changes)} change{plural}, at row{plural} {listed(changes)} (from 0)."]
+        if times := summary.get("change_dates") or [f"{time:.10g}" for time in summary.get("change_times", ())]:
+            lines.append(f"That is at {self.settings['clock']} = {listed(times)}.")
+        return "\n".join(lines)
 
     def table(self) -> pd.DataFrame:
         posterior, rows = self.posterior, {}

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import saltus
-from saltus.command import Output, job
+from saltus.command import Output, Table, job
+from saltus.files.writing import write_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,8 +23,8 @@ def _numbers(context: click.Context, option: click.Parameter, text: str | None) 
 
 
 @job
-@click.argument("readings", required=False, type=click.Path(path_type=Path))
-@click.option("--candidates", required=True, metavar="FILE", help="The sites to label and to choose from.")
+@click.argument("readings", required=False, type=Table(empty=True))
+@click.option("--candidates", required=True, type=Table(), help="The sites to label and to choose from.")
 @click.option("--thresholds", callback=_numbers, metavar="A,B", help="The values that part the classes.")
 @click.option("--shares", callback=_numbers, metavar="A,B", help="Thresholds as shares of the unknown maximum.")
 @click.option("--find", type=click.Choice(["maximum", "minimum", "extremes"]), help="Also find these.")
@@ -38,8 +39,8 @@ def _numbers(context: click.Context, option: click.Parameter, text: str | None) 
 @click.option("--rule", type=click.Choice(["lookahead", "straddle", "ambiguity"]), default="lookahead")
 @click.option("--map", "map_file", type=Output(".csv"), help="Write each candidate's label and probabilities.")
 def survey(
-    readings: Path | None,
-    candidates: str,
+    readings: "pd.DataFrame | None",
+    candidates: "pd.DataFrame",
     count: int,
     noise: str | None,
     value: str | None,
@@ -55,46 +56,38 @@ def survey(
     """
     import numpy as np
 
-    from saltus.reading import numbers, read_table
-    from saltus.survey.survey import Survey
+    from saltus.files.names import find
+    from saltus.reading import Source, column, numbers
 
-    if map_file and map_file.resolve() in [Path(path).resolve() for path in (readings, candidates) if path]:
-        raise saltus.InputError(f"--map would overwrite the input {map_file}. Choose another name.")
-    sites, table = read_table(candidates), None if readings is None else _read_sheet(readings)
     sd, size = _number_or_name(noise), _number_or_name(area)
-    names = [name.strip() for name in coords.split(",")] if coords else None
-    if table is not None:
-        value = value or _value_column(table, [*(names or sites), sd])
-    names = names or [
-        name for name in sites if name not in ("value", value, sd, cost, size) and (table is None or name in table)
+    names = [column(candidates, name.strip()) for name in coords.split(",")] if coords else []
+    spare = [
+        "value",
+        *(find(candidates, Source.of(candidates), n) for n in (value, sd, cost, size) if isinstance(n, str)),
     ]
-    if not names:
+    others = [name for name in candidates if name not in spare]
+    if readings is not None:
+        shared = {name: own for name in names or others if (own := find(readings, Source.of(readings), name))}
+        value = column(readings, value) if value else _value_column(readings, [*shared.values(), sd])
+        others = [name for name, own in shared.items() if own != value]
+    if not (names := names or others):
         raise saltus.InputError(
             "The readings and the candidates have no coordinates in common. Name the columns alike."
         )
-    shared = None if isinstance(sd, str) else sd
-    found = Survey(sites, noise=shared, coords=names, cost=cost or 1.0, area=size, **options)
-    if table is not None and value:
-        read = ~np.isnan(numbers(table, [value])[:, 0])
-        found.exclude(numbers(table, names)[~read])
-        if read.any():
-            found.tell(table[read], value, sd)
+    # A faulty cell is named before JAX loads.
+    cells = numbers(readings, [*names, value]) if readings is not None and value else numbers(candidates[:0], names)
+    options |= {"noise": None if isinstance(sd, str) else sd, "coords": names, "cost": cost or 1.0, "area": size}
+    found = saltus.Survey(candidates, **options)
+    if readings is not None and value:
+        placed, read = np.isfinite(cells[:, :-1]).all(1), np.isfinite(cells[:, -1])
+        if (placed & read).any():
+            found.tell(readings, value, sd)
+        found.exclude(cells[placed & ~read, :-1])
     if count and found.remaining:
         found.ask(count)
     if map_file:
-        found.to_frame().rename(columns=_inert).to_csv(map_file, index=False)
+        write_csv(found.to_frame(), map_file)
     return found
-
-
-def _read_sheet(path: Path) -> "pd.DataFrame":
-    """The readings, from a sheet that may hold only its header so far."""
-    import pandas as pd
-
-    from saltus.reading import read_table
-
-    if path.suffix.lower() == ".csv" and path.is_file() and len(lines := path.read_bytes().strip().splitlines()) == 1:
-        return pd.DataFrame(columns=[name.strip(' "') for name in lines[0].decode("utf-8-sig", "replace").split(",")])
-    return read_table(path).dropna(how="all")
 
 
 def _number_or_name(text: str | None) -> float | str | None:
@@ -109,8 +102,3 @@ def _value_column(readings: "pd.DataFrame", others: list[Any]) -> str:
     if len(spare) != 1:
         raise saltus.InputError(f"Say with --value which column holds the readings: {', '.join(readings.columns)}.")
     return spare[0]
-
-
-def _inert(name: str) -> str:
-    """A column's name, quoted if a spreadsheet would run it as a formula."""
-    return f"'{name}" if name.startswith(("=", "+", "-", "@")) else name

@@ -1,5 +1,6 @@
 """Checking what a survey is given, before any of it is used."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -14,7 +15,7 @@ from saltus.equations.errors import InputError
 from saltus.inference.gp_posterior import Kernel, Readings
 from saltus.inference.level_sets import Goal
 from saltus.models.gaussian_process import SHAPES
-from saltus.reading import Data, numbers, read_table
+from saltus.reading import Data, Source, about, column, numbers, read_table, tidy
 
 MOST_CANDIDATES, MOST_AXES, MOST_READINGS, MOST_THRESHOLDS = 1_000_000, 50, 10_000, 100
 # A survey holds one number for each pair of a candidate and a reading: 4 GB at this limit, twice that in a refit.
@@ -64,18 +65,19 @@ def whole(value: Any, what: str, least: int) -> int:
 
 def read_candidates(
     data: Data | ArrayLike, coords: Sequence[str] | None, columns: Sequence[Any]
-) -> tuple[np.ndarray, list[str], list[Any]]:
-    """The sites (n, d), the names of their axes, and `columns` with each column's name replaced by its numbers."""
-    named = [column for column in columns if isinstance(column, str)]
+) -> tuple[np.ndarray, list[str], list[Any], Source]:
+    """The sites (n, d), the names of their axes, `columns` with each name replaced by its numbers, and their source."""
+    named, source = [own for own in columns if isinstance(own, str)], Source()
     coords = [coords] if isinstance(coords, str) else coords
     if is_table(data):
         table = read_table(data)  # type: ignore[arg-type]
         grid = data.dims if isinstance(data, xr.DataArray | xr.Dataset) else table.columns
-        coords = coords or [str(name) for name in grid if name not in ("value", *named)]
+        others = ["value", *(column(table, name) for name in named)]
+        coords = [column(table, name) for name in coords or ()] or [str(name) for name in grid if name not in others]
         if not coords:
             raise InputError("The candidates have no column of coordinates.")
-        data = numbers(table, coords)
-        columns = [numbers(table, [column]) if isinstance(column, str) else column for column in columns]
+        data, source = numbers(table, coords), Source.of(about(table[coords]))
+        columns = [numbers(table, [own]) if isinstance(own, str) else own for own in columns]
     elif named:
         raise InputError(f"{named[0]!r} names a column, but the candidates are not a table.")
     sites = finite(data, "candidates")
@@ -89,7 +91,7 @@ def read_candidates(
     names = list(map(str, coords or ("xyz"[:axes] if axes <= 3 else [f"x{axis + 1}" for axis in range(axes)])))
     if len(set(names)) != axes or len(names) != axes:
         raise InputError(f"The candidates need {axes} different names for their axes, not {names}.")
-    return sites, names, list(columns)
+    return sites, names, list(columns), source
 
 
 def read_goal(thresholds: ArrayLike, shares: ArrayLike, find: str | None, tolerance: float | None) -> Goal:
@@ -125,9 +127,9 @@ def read_kernel(kernel: Kernel, axes: int) -> Kernel:
     )
 
 
-def read_points(points: Data | ArrayLike, names: Sequence[str]) -> np.ndarray:
+def read_points(points: Data | ArrayLike, names: Sequence[str], source: Source) -> np.ndarray:
     """Points as (n, d). A flat list is one point, or on a single axis one point for each entry."""
-    array = finite(numbers(read_table(points), names) if is_table(points) else points, "points")  # type: ignore[arg-type]
+    array = finite(numbers(_like(points, source), names) if is_table(points) else points, "points")
     if array.ndim < 2 and (len(names) == 1 or array.size in (0, len(names))):
         array = array.reshape(-1, len(names))
     if array.ndim != 2 or array.shape[1] != len(names):
@@ -135,18 +137,37 @@ def read_points(points: Data | ArrayLike, names: Sequence[str]) -> np.ndarray:
     return array
 
 
-def read_readings(points: Any, values: Any, noise: Any, names: Sequence[str]) -> Readings:
-    """Readings from arrays, or from a table in which `values` and `noise` may name columns."""
+def _like(table: Any, source: Source) -> pd.DataFrame:
+    return read_table(table, like=source)
+
+
+def read_readings(
+    points: Any, values: Any, noise: Any, names: Sequence[str], source: Source
+) -> tuple[Readings, Source]:
+    """Readings from arrays, or from a table in which `values` and `noise` may name columns; and `source` with them."""
     if is_table(points):
-        points = read_table(points)
+        points = _like(points, source)
+        if isinstance(values, str) and not np.ndim(noise):
+            points = tidy(points, [*names, values], [noise] if isinstance(noise, str) else [], sort=False)
+        source = _joined(source, Source.of(points), values)
         values, noise = (numbers(points, [part]) if isinstance(part, str) else part for part in (values, noise))
+        points = numbers(points, names)
     elif isinstance(values, str):
         raise InputError("Give a value for each point, or a table with a column of values.")
-    points, values = read_points(points, names), finite(values, "values").ravel()
+    points, values = read_points(points, names, source), finite(values, "values").ravel()
     if len(values) != len(points):
         raise InputError(f"There are {len(points)} points but {len(values)} values.")
     stated = np.full(len(values), np.nan) if noise is None else amounts(noise, "noise", len(values), zero=True)
-    return Readings(points, values, stated)
+    return Readings(points, values, stated), source
+
+
+def _joined(old: Source, new: Source, value: Any) -> Source:
+    """The record of all that a survey has read. It names the latest file, and counts the rows left out of any."""
+    units = old.units | ({"value": new.units[value]} if isinstance(value, str) and value in new.units else {})
+    if units.get("value") != old.units.get("value", units.get("value")):
+        raise InputError(f"The values are in {units['value']}, where the earlier ones were in {old.units['value']}.")
+    dropped, notes = dict(Counter(old.dropped) + Counter(new.dropped)), list(dict.fromkeys(old.notes + new.notes))
+    return replace(old, file=new.file, sha256=new.sha256, rows=new.rows, units=units, dropped=dropped, notes=notes)
 
 
 def check_room(candidates: int, readings: int) -> None:

@@ -42,8 +42,8 @@ class Canvas:
     With more axes, the pixels lie in the slice through the middle of the others.
     """
 
-    def __init__(self, sites: np.ndarray, names: list[str]) -> None:
-        self.names, spans = names, spans_of(sites)
+    def __init__(self, survey: SurveyMap, sites: np.ndarray, names: list[str]) -> None:
+        self.survey, self.names, spans = survey, names, spans_of(sites)
         low, high = sites.min(axis=0), sites.min(axis=0) + spans
         self.x, self.y = (np.linspace(low[axis], high[axis], PIXELS) for axis in (0, 1))
         pixels = np.tile((low + high) / 2, (PIXELS**2, 1))
@@ -57,9 +57,9 @@ class Canvas:
 
     def show(self, axes: Axes, values: np.ndarray, **style: Any) -> Any:
         extent = (self.x[0], self.x[-1], self.y[0], self.y[-1])
-        axes.set_xlabel(self.names[0], parse_math=False)
-        axes.set_ylabel(self.names[1], parse_math=False)
         axes.xaxis.set_major_locator(MaxNLocator(5))
+        self.survey.mark_axis(axes.xaxis, self.names[0])
+        self.survey.mark_axis(axes.yaxis, self.names[1])
         raster = np.ma.masked_array(values[self.site], self.blank)
         image = axes.imshow(raster, origin="lower", extent=extent, aspect="auto", **style)
         axes.set_autoscale_on(False)
@@ -77,10 +77,10 @@ def overview(survey: SurveyMap) -> Figure:
         _profile(classes, survey, sites[:, 0], names[0])
         order = np.argsort(sites[:, 0])
         doubt.plot(sites[order, 0], ambiguity[order], color=BLUE)
-        doubt.set_xlabel(names[0], parse_math=False)
+        survey.mark_axis(doubt.xaxis, names[0])
         doubt.set_ylabel("ambiguity")
     else:
-        canvas = Canvas(sites, names)
+        canvas = Canvas(survey, sites, names)
         _class_map(classes, survey, canvas)
         image = canvas.show(doubt, ambiguity, cmap="magma_r", vmin=0, vmax=ambiguity.max() or 1)
         figure.colorbar(image, label="reach of 3 sd past a threshold")
@@ -140,8 +140,9 @@ def _profile(axes: Axes, survey: SurveyMap, places: np.ndarray, name: str) -> No
         axes.plot(following, np.interp(following, places[order], mean), linestyle="", label="next", **NEXT)
     for threshold in summary["thresholds"]:
         axes.axhline(threshold, color="black", linewidth=0.7)
-    axes.set_xlabel(name, parse_math=False)
-    axes.set(ylabel="value", title="Estimate and thresholds")
+    survey.mark_axis(axes.xaxis, name)
+    survey.mark_axis(axes.yaxis, "value")
+    axes.set_title("Estimate and thresholds")
     _legend(axes)
 
 

@@ -11,6 +11,7 @@ import xarray as xr
 
 from saltus.inference.level_sets import class_probabilities
 from saltus.inference.map_draws import draw_areas, draw_extreme
+from saltus.reading import Source
 from saltus.result import Result, SaltusWarning, estimate
 from saltus.survey.campaign import OPENING, Campaign, one_thread
 
@@ -77,7 +78,7 @@ def class_names(thresholds: list[float]) -> list[str]:
     return [f"up to {texts[0]}", *between, f"above {texts[-1]}"] if texts else []
 
 
-def snapshot(campaign: Campaign, asked: list[int]) -> xr.DataTree:
+def snapshot(campaign: Campaign, asked: list[int], source: Source) -> xr.DataTree:
     """The tree of a survey as it stands, with `asked` as the next sites."""
     plan, field, belief, verdict = campaign.plan, campaign.field, campaign.belief, campaign.verdict
     rng, (groups, settings) = np.random.default_rng(plan.seed), campaign.store()
@@ -112,7 +113,7 @@ def snapshot(campaign: Campaign, asked: list[int]) -> xr.DataTree:
     groups["posterior"] = xr.Dataset(draws, coords={"chain": [0], "draw": np.arange(len(areas))})
     # Looking at a survey or saving it is not an event, so its warnings are listed here and not raised.
     with warnings.catch_warnings(action="ignore", category=SaltusWarning):
-        tree = SurveyMap.build(groups, summary=summary, settings=settings).tree
+        tree = SurveyMap.build(groups, summary=summary, settings=settings, data=source).tree
     tree.attrs["kind"] = "Survey"
     return tree
 

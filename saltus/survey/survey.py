@@ -20,7 +20,7 @@ from saltus.inference.level_sets import class_probabilities
 from saltus.inference.site_choice import RULES
 from saltus.models.gaussian_process import gaussian_process
 from saltus.models.priors import Priors, with_priors
-from saltus.reading import Data
+from saltus.reading import Data, Source
 from saltus.result import SaltusWarning
 from saltus.runtime import running
 from saltus.survey import inputs
@@ -81,7 +81,7 @@ class Survey(SurveyMap):
         priors: Priors | None = None,
         model: Callable[..., None] | None = None,
     ) -> None:
-        sites, names, (prices, areas) = inputs.read_candidates(candidates, coords, [cost, area])
+        sites, names, (prices, areas), self._source = inputs.read_candidates(candidates, coords, [cost, area])
         goal, custom = inputs.read_goal(thresholds, shares, find, tolerance), bool(priors or model)
         if rule not in RULES:
             raise InputError(f"The rule must be one of {', '.join(RULES)}, not {rule!r}.")
@@ -108,14 +108,14 @@ class Survey(SurveyMap):
     @classmethod
     def from_tree(cls, tree: xr.DataTree) -> Self:
         survey = cls.__new__(cls)
-        survey.tree, survey._asked = tree, []
+        survey.tree, survey._asked, survey._source = tree, [], Source.of(tree)
         survey._campaign = Campaign.restore(tree, survey.settings)
         return survey
 
     @cached_property
     def tree(self) -> xr.DataTree:  # type: ignore[override]
         """Every array of the survey as it stands, made when first needed."""
-        return snapshot(self._campaign, self._asked)
+        return snapshot(self._campaign, self._asked, self._source)
 
     def ask(self, count: int = 1) -> np.ndarray:
         """The next sites to read, shape (count, d), in the order of visiting; fewer if fewer are left.
@@ -135,13 +135,14 @@ class Survey(SurveyMap):
     ) -> None:
         """Add readings at any points (n, d), with the sd of their noise if it is not the survey's.
 
-        If `points` is a table or a path, `values` and `noise` may name its columns. A refused call changes nothing.
+        If `points` is a table or a path, `values` and `noise` may name its columns, and rows that are incomplete or
+        repeated are left out and counted. A refused call changes nothing.
         """
         self._tell(points, values, noise, None)
 
     def exclude(self, points: Data | ArrayLike) -> None:
         """Never ask for these candidates, such as sites that cannot be reached. They are still labelled."""
-        for point in self._snap(inputs.read_points(points, self._campaign.plan.names)):
+        for point in self._snap(inputs.read_points(points, self._campaign.plan.names, self._source)):
             self._campaign.cost[self._campaign.field.distances(point) == 0] = np.inf
         self._changed()
 
@@ -230,7 +231,8 @@ class Survey(SurveyMap):
 
     def _tell(self, points: object, values: object, noise: object, truth: np.ndarray | None) -> None:
         plan, field = self._campaign.plan, self._campaign.field
-        new = inputs.read_readings(points, values, plan.noise if noise is None else noise, plan.names)
+        noise = plan.noise if noise is None else noise
+        new, source = inputs.read_readings(points, values, noise, plan.names, self._source)
         inputs.check_room(len(field.candidates), field.count + len(new.values))
         new = new._replace(points=self._snap(new.points))
         inputs.check_exact(field.readings, new)
@@ -244,6 +246,7 @@ class Survey(SurveyMap):
             self.set_priors()
         if len(new.values):
             self._campaign.add(new, truth)
+            self._source = source
             self._changed()
 
     @cached_property
