@@ -134,7 +134,8 @@ class Spline:
     weights: np.ndarray
 
     def at(self, points: np.ndarray, orders: Sequence[int] | None = None) -> np.ndarray:
-        return design(self.bases, points, orders) @ self.weights.ravel()
+        parts = np.array_split(points, 1 + len(points) // 16384)  # each stays in the processor's cache
+        return np.concatenate([design(self.bases, part, orders) @ self.weights.ravel() for part in parts])
 
     def on(self, grid: Sequence[np.ndarray], orders: Sequence[int]) -> np.ndarray:
         return along_axes([*map(Basis.matrix, self.bases, grid, orders)], self.weights)

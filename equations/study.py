@@ -1,9 +1,11 @@
 """A problem together with its readings, and the scales that they imply. Every stage starts from this."""
 
+import copy
 import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import sympy
@@ -24,10 +26,19 @@ MOST_SMOOTHED = 20_000  # readings, for the first smooth fit
 
 @dataclass(frozen=True)
 class Readings:
-    """One field's values, at points of shape (n, coordinates) in unit coordinates."""
+    """One field's values, at points of shape (n, coordinates) in unit coordinates.
+
+    Each is the mean of `repeats` readings, whose mean square about it is `within`.
+    """
 
     points: np.ndarray
     values: np.ndarray
+    repeats: int = 1
+    within: float = 0.0
+
+    def set_aside(self, values: np.ndarray) -> np.ndarray:
+        """Which of the user's readings are spikes, given which of the values are."""
+        return values
 
 
 @dataclass(frozen=True)
@@ -98,6 +109,12 @@ class Study:
         points = next(iter(self.readings.values())).points
         inner = np.argsort(np.abs(points - 0.5).max(1), kind="stable")[: len(points) * 2 // 3]
         self._inner, self._typical = points[inner[:: 1 + len(inner) // 2000]], dict[tuple[str, Orders], np.ndarray]()
+
+    def but(self, **changes: Any) -> "Study":
+        """A copy with another `problem` or other `readings`, and with the smooth fits and scales found so far."""
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
 
     @functools.cached_property
     def smoothed(self) -> dict[str, Smooth]:

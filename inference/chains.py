@@ -43,7 +43,7 @@ def run_chains(
 
     Returns every latent site and "log_density", each of shape (chain, draw, ...). To go on, pass
     `last_values(draws)` as the starts; a change of `thin` or of the values in `args` compiles nothing.
-    `effort` is as in `lean_jit`.
+    `effort` is as in `quick_jit`.
     """
     chain = functools.partial(_PROGRAMS[effort], kernel.model, kernel.moves, draws, args)
 

@@ -17,6 +17,7 @@ from saltus.equations.errors import InputError
 from saltus.inference.gp_posterior import JITTER, Kernel, Readings
 from saltus.inference.gp_prior import SCALES, Prior, Slope, climb
 from saltus.models.gaussian_process import LEVEL_SD, SHAPES, correlation, correlation_decay
+from saltus.models.tracing import sites_of
 
 # More readings than this barely sharpen the few scales, and each step costs their cube.
 MOST_FITTED = 1200
@@ -81,7 +82,7 @@ def check_likelihood(model: Callable[..., None], dimensions: int) -> None:
     def theirs(shape: jax.Array) -> jax.Array:
         values = dict(zip(SCALES, split(scales)), shape=shape)
         fixed = handlers.substitute(handlers.seed(model, 0), data=values)
-        site = handlers.trace(fixed).get_trace(trial.points, trial.noise, trial.values).get("readings")
+        site = sites_of(fixed, trial.points, trial.noise, trial.values).get("readings")
         return site["fn"].log_prob(site["value"]).sum() if site else np.nan * shape
 
     with jax.enable_x64(True):

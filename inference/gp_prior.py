@@ -12,6 +12,7 @@ from numpyro.distributions import biject_to
 
 from saltus.equations.errors import InputError
 from saltus.models.gaussian_process import SHAPES
+from saltus.models.tracing import sites_of
 
 # The sites that the likelihood reads. The first two have a value for each axis.
 SCALES = ("length", "effect_length", "amplitude", "effect", "grain", "noise")
@@ -69,7 +70,7 @@ class Prior:
         return both[0], both[1:].T
 
     def _trace(self, model: Callable[..., None]) -> dict[str, Any]:
-        return handlers.trace(model).get_trace(np.zeros((0, self.dimensions)), np.zeros(0))
+        return sites_of(model, np.zeros((0, self.dimensions)), np.zeros(0))
 
     def _sites(self) -> dict[str, Any]:
         trace = self._trace(handlers.substitute(self.model, substitute_fn=_placeholder))

@@ -1,7 +1,5 @@
 """Compiling loops of many small steps, which XLA's defaults make slow both to compile and to run on a CPU."""
 
-import functools
-import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -11,6 +9,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from saltus.equations.compiling import quick_jit
+
+_OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": "",  # a kernel cannot call out to this library for its sums
+    # These take a third of the compile time on nested loops, and gain nothing inside a kernel.
+    "xla_disable_hlo_passes": "while-loop-invariant-code-motion,simplify-while-loops,while-loop-constant-sinking,"
+    "while-loop-trip-count-annotator",
+}
 _in_parts = ContextVar("in_parts", default=False)
 
 
@@ -38,20 +44,7 @@ def part(function: Callable[[], Any]) -> Any:
 
 
 def lean_jit(function: Callable[..., Any], *, static: int, effort: int) -> Callable[..., Any]:
-    """`function` compiled with each `part` as one kernel. Its first `static` arguments are constants.
-
-    `effort` is the compiler's optimisation level. On a regime sampler, 1 runs as fast as the default and compiles in
-    two thirds of the time; 0 compiles in a third of the time and runs three times slower.
-    """
-    wanted = {
-        "xla_backend_optimization_level": effort,
-        "xla_cpu_use_fusion_emitters": False,
-        "xla_cpu_experimental_ynn_fusion_type": "",  # a kernel cannot call out to this library for its sums
-        # These take a third of the compile time on nested loops, and gain nothing inside a kernel.
-        "xla_disable_hlo_passes": "while-loop-invariant-code-motion,simplify-while-loops,while-loop-constant-sinking,"
-        "while-loop-trip-count-annotator",
-    }
-    lock, refused = threading.Lock(), set()
+    """`quick_jit`, with each `part` as one kernel."""
 
     def in_parts(*args: Any) -> Any:
         token = _in_parts.set(True)
@@ -60,14 +53,10 @@ def lean_jit(function: Callable[..., Any], *, static: int, effort: int) -> Calla
         finally:
             _in_parts.reset(token)
 
-    @functools.cache
-    def jitted(form: Callable[..., Any]) -> Callable[..., Any]:
-        options = {name: value for name, value in wanted.items() if _known(name, value)}
-        return jax.jit(form, static_argnums=range(static), compiler_options=options)
+    fast, plain = (quick_jit(form, static=static, effort=effort, **_OPTIONS) for form in (in_parts, function))
+    refused = set()
 
     def call(*args: Any) -> Any:
-        with lock:
-            fast, plain = jitted(in_parts), jitted(function)
         if args[:static] not in refused:
             try:
                 return fast(*args)
@@ -77,13 +66,3 @@ def lean_jit(function: Callable[..., Any], *, static: int, effort: int) -> Calla
         return plain(*args)
 
     return call
-
-
-@functools.cache
-def _known(option: str, value: Any) -> bool:
-    """XLA's options come and go between releases."""
-    try:
-        jax.jit(lambda: None, compiler_options={option: value}).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True

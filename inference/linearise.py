@@ -88,9 +88,9 @@ def linearise(fit: Fit, errors: Mapping[str, np.ndarray] | None = None) -> Linea
     columns, misfit = gram @ basis, (fit.residual @ lefts + pull[shapes] @ follow) @ basis
     rest = fit.residual - lefts @ (basis @ misfit)
     fields = {
-        name: Field(1 / trust.max(), left @ left, count)
-        for name, left, trust, count in zip(
-            study.readings, by_field(study, rest), by_field(study, fit.weighting.readings), fit.freedom
+        name: Field(readings.repeats**0.5 / trust.max(), left @ left, count)
+        for (name, readings), left, trust, count in zip(
+            study.readings.items(), by_field(study, rest), by_field(study, fit.weighting.readings), fit.freedom
         )
     }
     inflation = np.float64(correlation(fit, rest))

@@ -111,9 +111,9 @@ def planar_axes(study: Study) -> list[int]:
 
 
 def noise(fit: Fit) -> np.ndarray:
-    """The standard deviation of each measured field about the fit, spikes aside."""
+    """The standard deviation of each field's readings about the fit, spikes aside."""
     kept = by_field(fit.study, fit.errors * (fit.weighting.readings > 0))
-    return np.sqrt([own @ own for own in kept] / fit.freedom)
+    return np.sqrt([own @ own for own in kept] / fit.freedom + [each.within for each in fit.study.readings.values()])
 
 
 def correlation(fit: Fit, residual: np.ndarray | None = None) -> float:

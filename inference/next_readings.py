@@ -56,9 +56,9 @@ def choose(fit: Fit, points: np.ndarray, count: int, repeats: float = 1.0) -> Ch
 def _rows(fit: Fit, points: np.ndarray) -> sparse.csr_array:
     """From the weights to each field at each point, over its noise. The fields of one point are adjacent rows."""
     study, blocks = fit.study, []
-    for name, trust in zip(study.readings, by_field(study, fit.weighting.readings)):
+    for (name, readings), trust in zip(study.readings.items(), by_field(study, fit.weighting.readings)):
         own = sparse.eye_array(fit.form.size, format="csr")[fit.form.slices[name]]
-        blocks.append(trust.max() * design(fit.form.bases[name], points) @ own)
+        blocks.append(trust.max() / readings.repeats**0.5 * design(fit.form.bases[name], points) @ own)
     return sparse.vstack(blocks, format="csr")[np.arange(len(blocks) * len(points)).reshape(len(blocks), -1).T.ravel()]
 
 

@@ -1,7 +1,6 @@
 """Stage 3: alternate exact fits with sampling around them, until the posterior's best structure is the one fitted."""
 
 import contextlib
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -9,9 +8,10 @@ import numpy as np
 
 from saltus.equations.study import Study
 from saltus.inference.chains import last_values
+from saltus.inference.condensing import condensed, crowded, thinned
 from saltus.inference.fit import Profiles
 from saltus.inference.linearise import Linearised, linearise
-from saltus.inference.meshing import Meshed, correlation
+from saltus.inference.meshing import Meshed, correlation, noise
 from saltus.inference.profile import Profile
 from saltus.inference.regions import extrapolated, find_regions
 from saltus.inference.structures import TRUSTED, Draws, Sampler, structure
@@ -30,6 +30,15 @@ class Posterior:
     draws: Draws
     settled: bool
 
+    @property
+    def inflation(self) -> float:
+        """How many of the user's readings are worth one independent reading."""
+        around, within = self.sampler.around, [1.0]
+        for readings, total in zip(around.fit.study.readings.values(), noise(around.fit)):
+            # A mean of independent readings has 1 / repeats of their variance.
+            within.append(readings.repeats * (1 - readings.within / total**2) if readings.within else 1.0)
+        return float(around.evidence.inflation * max(within))
+
 
 @dataclass(frozen=True)
 class Search:
@@ -44,6 +53,10 @@ class Search:
     def posterior(self, study: Study, start: Profiles | None = None) -> Posterior:
         """`start` is what `keep` was last told by a search that did not finish."""
         coords = [len(own) for own in study.problem.unknowns.values()]
+        if crowded(study):
+            first = self.posterior(thinned(study), start).meshed.fit
+            # Regions are sought afresh, since all the readings may show one that a few did not.
+            return self.posterior(condensed(study, first.fields), None if 2 in coords else first.profiles)
         if 2 not in coords:
             found = self._rounds(*(_from(study, start) if start else self._start(study)))
             sampler, meshed, draws, settled = found.sampler, found.meshed, found.draws, found.settled
@@ -101,8 +114,7 @@ class Search:
             return best
         if study.problem.conditions:
             # Conditions pin a wave's phase, so that a wrong speed misses by whole cycles. Without them it is forgiven.
-            free = copy.copy(study)
-            free.problem = replace(study.problem, conditions=())
+            free = study.but(problem=replace(study.problem, conditions=()))
             return _from(study, self._rounds(*self._start(free)).meshed.fit.profiles)
         # With a strong contrast the best constant can be zero, far from every level.
         rivals = [

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro import handlers
@@ -13,6 +12,7 @@ from numpyro import handlers
 from saltus.equations.errors import InputError
 from saltus.inference.target import Target, Values
 from saltus.models.hidden import Chunks, Hidden
+from saltus.models.tracing import sites_of
 
 Site = dict[str, Any]
 COUNTS = {"regime": "count", "next": "count"}
@@ -24,10 +24,7 @@ def trace_with(target: Target, choose: Callable[[Site], Any]) -> dict[str, Site]
     def value(site: Site) -> Any:
         return choose(site) if site["type"] == "sample" and not site["is_observed"] else None
 
-    with numpyro.validation_enabled(False):
-        sites = handlers.trace(handlers.substitute(target.model, substitute_fn=value)).get_trace(
-            *target.args, **target.kwargs
-        )
+    sites = sites_of(handlers.substitute(target.model, substitute_fn=value), *target.args, **target.kwargs)
     return {name: site for name, site in sites.items() if site["type"] == "sample"}
 
 

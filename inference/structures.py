@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from saltus.equations.compiling import QUICK
+from saltus.equations.compiling import quick_jit
 from saltus.inference.chains import last_values, run_chains
 from saltus.inference.fit import Profiles, Shape
 from saltus.inference.guide import guide
@@ -144,7 +144,7 @@ def structure(profiles: Profiles) -> tuple[object, ...]:
     return tuple((each.pattern, len(each.drift)) for each in profiles.values() if isinstance(each, Profile))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), compiler_options=QUICK)
+@functools.partial(quick_jit, static=2)
 def _prior_draws(model: Callable[..., None], moves: JumpMoves, evidence: Evidence) -> dict[str, Any]:
     """Draws of every continuous site from its prior."""
     target = BirthDeath(model, moves).target((evidence,), None)

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpyro
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro import handlers
+
+from saltus.models.tracing import sites_of
 
 Values = dict[str, Array]
 
@@ -37,11 +38,7 @@ class Target:
     def trace(self, z: Mapping[str, Any], key: Array | None = None) -> dict[str, dict[str, Any]]:
         """The model's sites at `z`. With a `key`, sites missing from `z` are drawn from their priors."""
         model = handlers.substitute(self.model, data=dict(z))
-        # Proposals may leave the support; `point` gives them zero density.
-        with numpyro.validation_enabled(False):
-            return handlers.trace(model if key is None else handlers.seed(model, key)).get_trace(
-                *self.args, **self.kwargs
-            )
+        return sites_of(model if key is None else handlers.seed(model, key), *self.args, **self.kwargs)
 
     def complete(self, z: Mapping[str, Any], key: Array) -> Values:
         """`z`, with every missing latent site drawn from its prior."""

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpyro
 import numpyro.distributions as dist
 from jax import Array, lax
 from jax.typing import ArrayLike
+
+from saltus.models.tracing import unchecked
 
 # Rows handled at once: the densities of this many under every regime stay in the processor's cache.
 CHUNK = 512
@@ -88,8 +89,7 @@ class Hidden(dist.Distribution):
         super().__init__(shape[:1], shape[1:], validate_args=False)
 
     def reading(self, regime: Array) -> dist.Distribution:
-        # Proposals may leave the support, and the checks would cost as much as the densities.
-        with numpyro.validation_enabled(False):
+        with unchecked():
             return self._reading(regime)
 
     def odds(self) -> Array:

@@ -12,7 +12,7 @@ import sympy
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from saltus.equations.compiling import QUICK
+from saltus.equations.compiling import quick_jit
 from saltus.equations.problem import evaluate
 from saltus.equations.study import Study
 from saltus.equations.symbols import Orders, jet, split
@@ -148,7 +148,7 @@ def train(
     return Pinn(networks, unflattened(flat), units, np.array(loss))
 
 
-@functools.partial(jax.jit, static_argnums=0, compiler_options=QUICK)
+@functools.partial(quick_jit, static=1)
 def _system(
     networks: Networks, batches: list[Batch], units: Units, weights: Array, relief: Array, frozen: Any, parameters: Any
 ) -> tuple[Array, Array, Array]:
@@ -171,7 +171,7 @@ def _system(
     return jacobian.T @ jacobian, jnp.concatenate(residuals) @ jacobian, jnp.array([each @ each for each in residuals])
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), compiler_options=QUICK)
+@functools.partial(quick_jit, static=2)
 def _values(networks: Networks, name: str, parameters: Any, units: Units, points: Array) -> Array:
     return jax.vmap(functools.partial(networks.value, parameters, units, name))(points)
 

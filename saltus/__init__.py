@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from saltus.discovery.solve import Solution as Solution
     from saltus.discovery.solve import solve as solve
     from saltus.equations.errors import InputError as InputError
+    from saltus.inference.gp_posterior import Kernel as Kernel
     from saltus.inference.kernel import BirthDeath as BirthDeath
     from saltus.jumps.find import find_jumps as find_jumps
     from saltus.jumps.result import JumpFit as JumpFit
@@ -28,6 +29,7 @@ _HOMES = {
     "Fits": "many",
     "InputError": "equations.errors",
     "JumpFit": "jumps.result",
+    "Kernel": "inference.gp_posterior",
     "RegimeFit": "regimes.result",
     "SaltusWarning": "result",
     "Solution": "discovery.solve",

@@ -21,11 +21,11 @@ def running(steps: int, *, progress: bool) -> Iterator[tqdm]:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder()))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    layout = "{desc} {bar:20} {elapsed}"
+    options = {"bar_format": "{desc} {bar:20} {elapsed}"} if progress else {"disable": True}
     # Idle BLAS threads only spin on the cores that the chains and the compiler need.
     with (
         jax.enable_x64(True),
         threadpool_limits(1, user_api="blas"),
-        tqdm(total=steps, disable=not progress, delay=2, miniters=0, leave=False, bar_format=layout) as bar,
+        tqdm(total=steps, delay=2, miniters=0, leave=False, **options) as bar,
     ):
         yield bar

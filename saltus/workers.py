@@ -2,12 +2,14 @@
 
 import os
 import queue
+import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
 import loky
+from tqdm import tqdm
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -23,7 +25,7 @@ class Processes(Executor):
         self._idle, self._pools = queue.LifoQueue[Any](), list[Any]()
         # Each process gets its share of the cores, or their BLAS threads would fight over them.
         threads = str(max(1, loky.cpu_count() // count))
-        self._environment = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", threads)}
+        self._environment = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", threads), "TQDM_DISABLE": "1"}
         for _ in range(count):
             self._idle.put(self._pool())
 
@@ -48,8 +50,13 @@ class Processes(Executor):
             pool.shutdown(kill_workers=True)
 
     def _pool(self) -> Any:
-        self._pools.append(loky.ProcessPoolExecutor(1, env=self._environment))
+        self._pools.append(loky.ProcessPoolExecutor(1, env=self._environment, initializer=_without_locks))
         return self._pools[-1]
+
+
+def _without_locks() -> None:
+    """tqdm's own lock is a semaphore of the system's, which a killed worker would leave behind."""
+    tqdm.set_lock(threading.RLock())
 
 
 def finished(

@@ -9,7 +9,6 @@ import pandas as pd
 from tqdm import tqdm
 
 from saltus.equations.errors import InputError
-from saltus.inference.fit import by_field
 from saltus.jumps.draws import kind
 from saltus.jumps.find import find_jumps
 from saltus.jumps.rebuilding import Rebuilder
@@ -37,7 +36,8 @@ def check(fit: JumpFit, runs: int, seed: int, progress: bool) -> pd.DataFrame:
         draw, table = rng.choice(rebuilder.typical), fit.data
         with running(0, progress=False):
             exact, shapes = rebuilder.fit(draw), rebuilder.shapes(draw)
-        for name, clean in zip(study.readings, by_field(study, exact.design @ exact.weights)):
+        for name in study.readings:
+            clean = exact.fields[name].at(fit.readings(name)[0])
             noise = fit.group("posterior")[f"{name}_noise"].values.ravel()[draw]
             table.loc[table[name].notna(), name] = clean + noise * rng.normal(size=len(clean))
         kinds = {name: kind(coords) for name, coords in study.problem.unknowns.items()}

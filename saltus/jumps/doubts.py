@@ -42,7 +42,7 @@ def about_chains(traces: Mapping[str, np.ndarray]) -> Iterator[str]:
 
 def about_fit(posterior: Posterior) -> Iterator[str]:
     around = posterior.sampler.around
-    fit, inflation = around.fit, around.evidence.inflation
+    fit, inflation = around.fit, posterior.inflation
     study = fit.study
     if posterior.meshed.capped:
         yield (

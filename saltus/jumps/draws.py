@@ -12,6 +12,7 @@ from saltus.equations.smoothing import smooth
 from saltus.equations.splines import Basis
 from saltus.equations.study import Study
 from saltus.inference.fit import Profiles, Shape, by_field
+from saltus.inference.meshing import noise
 from saltus.inference.patches import Patches
 from saltus.inference.search import Posterior
 from saltus.inference.structures import flattened
@@ -72,14 +73,14 @@ def from_plateaus(study: Study, network: Network, groups: Groups, rng: np.random
     """Levels as stage 2 drew them, and each jump anywhere on its ramp."""
     best = proposed(study, groups)
     draws = [{name: _blurred(best[name], name, groups, rng) for name in best} for _ in range(400)]
-    fields, noise, points = {}, {}, rng.random((5000, len(study.axes)))
+    fields, sds, points = {}, {}, rng.random((5000, len(study.axes)))
     for name in study.problem.fields:
         spline = smooth(study.axes, points, network(name, points)).spline
         fields[name] = spline.bases, spline.weights.reshape(1, -1)
         if name in study.readings:
             errors = spline.at(study.readings[name].points) - study.readings[name].values
-            noise[name] = np.sqrt(errors @ errors / rng.chisquare(len(errors), len(draws)))
-    return Found(2, draws, fields, noise, {name: np.zeros(len(r.values), bool) for name, r in study.readings.items()})
+            sds[name] = np.sqrt(errors @ errors / rng.chisquare(len(errors), len(draws)))
+    return Found(2, draws, fields, sds, {name: np.zeros(len(r.values), bool) for name, r in study.readings.items()})
 
 
 def _blurred(shape: Shape, name: str, groups: Groups, rng: np.random.Generator) -> Shape:
@@ -113,12 +114,19 @@ def from_posterior(posterior: Posterior, rng: np.random.Generator) -> Found:
     weights = fit.weights + np.vstack([0 * fit.weights, np.array(changes[::every]) @ around.shift.T + scatter])
     sizes = {name: np.abs(sampler.prior[f"{name}.level"]).ravel() for name in fit.study.gauges}
     own = ("count", "jumps", "degree", "level", "place", "after", "drift", "noise")
+    sds = {name: flat[f"{name}.noise"] for name in fit.study.readings}
+    for (name, readings), total in zip(fit.study.readings.items(), noise(fit)):
+        if readings.repeats > 1:
+            # The sampler saw only means. Single readings tell the noise better, and truly where they are correlated.
+            count = readings.repeats * len(readings.values)
+            sds[name] = total * np.sqrt(count / rng.chisquare(count, len(draws)))
+    aside = zip(fit.study.readings.items(), by_field(fit.study, fit.weighting.readings == 0))
     return Found(
         chains,
         [_rescaled(fit.study, draw, {name: rng.choice(each) for name, each in sizes.items()}) for draw in draws],
         {name: (bases, weights[:, fit.form.slices[name]]) for name, bases in fit.form.bases.items()},
-        {name: flat[f"{name}.noise"] for name in fit.study.readings},
-        dict(zip(fit.study.readings, by_field(fit.study, fit.weighting.readings == 0))),
+        sds,
+        {name: readings.set_aside(values) for (name, readings), values in aside},
         {site: values for site, values in flat.items() if site.rpartition(".")[2] not in own},
     )
 

@@ -127,7 +127,7 @@ def find_jumps(
         traces = {str(name): trace.values for name, trace in groups["posterior"].items()}
         summary["ratios"] = doubts.ratios(study, traces)
         summary["cells"] = posterior.meshed.cells
-        summary["inflation"] = float(posterior.sampler.around.evidence.inflation)
+        summary["inflation"] = posterior.inflation
         summary["warnings"] = [
             *doubts.about_scale(study),
             *doubts.about_fit(posterior),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from saltus.equations.errors import InputError
+from saltus.inference.condensing import condensed
 from saltus.inference.fit import Fit, Profiles
 from saltus.jumps.draws import kind
 from saltus.jumps.result import JumpFit
@@ -17,7 +18,8 @@ class Rebuilder:
         if not settings["refine"]:
             raise InputError("This needs the posterior given the readings. Fit again with refine=True.")
         self.problem = {key: settings[key] for key in ("equation", "unknown", "conditions", "periodic", "hidden")}
-        self.study = prepare(result.data, **self.problem)[0]
+        self.fields = {name: result.spline(name) for name in result.tree["fields"].children}
+        self.study = condensed(prepare(result.data, **self.problem)[0], self.fields)
         self.groups = {
             name: (kind(coords), result.group(f"coefficients/{name}"))
             for name, coords in self.study.problem.unknowns.items()
@@ -30,7 +32,8 @@ class Rebuilder:
 
     def fit(self, draw: int) -> Fit:
         """The fields that obey the equation with this draw's coefficients, and are the nearest to the readings."""
-        result, summary = self.result, self.result.to_dict()
-        trust = [~result.readings(name)[2] / summary["noise"][name]["mean"] for name in self.study.readings]
-        fields = {name: result.spline(name) for name in self.study.problem.fields}
-        return Fit.start(self.study, self.shapes(draw), summary["cells"], fields, np.concatenate(trust))
+        summary, trust = self.result.to_dict(), []
+        for name, own in self.study.readings.items():
+            kept = np.ones(len(own.values)) if own.repeats > 1 else ~self.result.readings(name)[2]
+            trust.append(kept * own.repeats**0.5 / summary["noise"][name]["mean"])
+        return Fit.start(self.study, self.shapes(draw), summary["cells"], self.fields, np.concatenate(trust))

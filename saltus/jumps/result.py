@@ -12,6 +12,7 @@ import xarray as xr
 from saltus.equations.errors import InputError
 from saltus.equations.splines import Axis, Basis, Spline, design
 from saltus.equations.weak import Mesh
+from saltus.inference.condensing import MOST
 from saltus.jumps import curves, maps
 from saltus.reading import Data, numbers, read_table
 from saltus.result import Result
@@ -186,7 +187,10 @@ class JumpFit(Result):
         return Spline(tuple(bases), group["best"].values.reshape([basis.size for basis in bases]))
 
     def to_arviz(self, groups: dict[str, xr.Dataset] | None = None) -> Any:
-        """The draws, with each reading's log likelihood (spikes aside) at the draws whose fields were kept."""
+        """The draws, with each reading's log likelihood (spikes aside) at the draws whose fields were kept.
+
+        That is left out for a field with over 60,000 readings, where it would take gigabytes.
+        """
         if groups is not None:
             return super().to_arviz(groups)
         groups = {name: self.group(name) for name in ("posterior", "sample_stats") if name in self.tree}
@@ -194,7 +198,7 @@ class JumpFit(Result):
         for name in self.tree["spikes"].children:
             points, values, spikes = self.readings(name)
             observed[name] = f"{name}_reading", values[~spikes]
-            if len(draws := self._field(name, points[~spikes])[1]):
+            if len(values) <= MOST and len(draws := self._field(name, points[~spikes])[1]):
                 noise = posterior[f"{name}_noise"].thin(draw=posterior[f"{name}_noise"].size // len(draws))
                 errors = (
                     xr.DataArray(draws.reshape(*noise.shape, -1), dims=(*noise.dims, f"{name}_reading"))
