@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint notebooks installs
+.PHONY: demo test lint notebooks installs bench
 
 demo: .venv/installed
 	$(BIN)/python -m saltus demo --plot demo.png
@@ -21,6 +21,15 @@ notebooks: .venv/installed
 # Installs the last commit in three ways, on three Pythons, and runs the main job on each.
 installs: .venv/installed
 	.ci/installs
+
+# saltus beside its peers, which get an environment of their own. It takes about a quarter of an hour.
+bench: .venv/installed .peers/installed
+	$(BIN)/python benchmarks/side_by_side.py .peers/bin/python $(WORK)
+
+.peers/installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .peers
+	.peers/bin/python -m pip install --quiet --requirement $<
+	touch $@
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -8,24 +8,14 @@ import time
 import warnings
 
 import numpy as np
+from systems import NOISE, THRESHOLDS, grid, waves
 
-from saltus import SaltusWarning, Survey
-from saltus.inference.gp_posterior import Kernel
+from saltus import Kernel, SaltusWarning, Survey
 
-THRESHOLDS, NOISE = [-0.5, 0.3], 0.1
 # Grid, tolerance, and the readings and seconds that the paper reports.
 EXPERIMENTS = [((25, 50), 0.3, 132, 405.65), ((25, 50), 0.1, 532, 9611.15), ((10, 20), 0.3, 91, 39.51)]
 # The paper does not state its kernel. This one comes close to its counts.
 SETTINGS = {"published": {"rule": "published", "kernel": Kernel(length=0.15), "noise": NOISE}, "default": {}}
-
-
-def grid(columns, rows):
-    return np.stack(np.meshgrid(np.linspace(0, 1, columns), np.linspace(0, 2, rows)), axis=-1).reshape(-1, 2)
-
-
-def waves(points):
-    x, y = points.T
-    return np.sin(10 * x) + np.cos(4 * y) - np.cos(3 * x * y)
 
 
 def campaign(sites, seed, budget=3000, **options):

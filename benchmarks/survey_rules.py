@@ -11,7 +11,7 @@ import warnings
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
-from survey import NOISE, THRESHOLDS, grid, waves
+from systems import NOISE, THRESHOLDS, grid, waves
 
 from saltus import SaltusWarning, Survey
 

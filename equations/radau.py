@@ -29,6 +29,10 @@ class Unsolved(ArithmeticError):
     """The solution blows up, or the method cannot follow it."""
 
 
+class Meshless(Unsolved):
+    """No classical method applies, but a network may."""
+
+
 class System(Protocol):
     def residual(self, time: float, state: np.ndarray, rate: np.ndarray) -> np.ndarray: ...
 

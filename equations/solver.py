@@ -13,7 +13,7 @@ from saltus.equations.galerkin import Galerkin
 from saltus.equations.marching import Lines, sizes
 from saltus.equations.ordinary import solve_ordinary
 from saltus.equations.problem import Problem
-from saltus.equations.radau import Unsolved
+from saltus.equations.radau import Meshless, Unsolved
 from saltus.equations.shocks import Volumes
 from saltus.equations.symbols import Orders
 from saltus.equations.weak import Grid, Known, Mesh, highest_orders
@@ -64,7 +64,7 @@ def solve_problem(
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "lsoda")
         if evolution is None:
-            return refinement.in_space("Galerkin splines", Galerkin(problem, known).solve, range(len(mesh)))
+            return _all_at_once(problem, known, refinement)
         if evolution.space:
             return _march(evolution, known, refinement)
         steps = [tolerance / 100] if cells else [max(tolerance * share, 1e-13) for share in (1e-3, 1e-5, 1e-7)]
@@ -87,7 +87,7 @@ class _Refinement:
         ladder: dict[int, tuple[int, ...]] = SPLINE_CELLS,
     ) -> Solved:
         if len(axes) not in ladder:
-            raise InputError(f"The solver takes up to {max(ladder)} coordinates, and time.")
+            raise Meshless(f"a mesh takes up to {max(ladder)} coordinates, and time")
 
         def on(cells: float) -> Fields:
             return solve(tuple(a.divided(cells, a.breaks) if n in axes else a for n, a in enumerate(self.mesh)))
@@ -116,6 +116,17 @@ class _Refinement:
                 break
             last = values
         return Solved(self.names, fields, method, error)
+
+
+def _all_at_once(problem: Problem, known: Known, refinement: _Refinement) -> Solved:
+    axes = range(len(refinement.mesh))
+    try:
+        return refinement.in_space("Galerkin splines", Galerkin(problem, known).solve, axes)
+    except (Unsolved, InputError) as error:
+        # A system with a constraint, such as Stokes flow, can be well posed and not suit one mesh for all its fields.
+        if len(problem.fields) > 1 and len(axes) > 1:
+            raise Meshless(str(error)) from None
+        raise
 
 
 def _march(evolution: Evolution, known: Known, refinement: _Refinement) -> Solved:

@@ -71,11 +71,15 @@ def test_the_network_keeps_the_joint_posterior(cycle):
     network.plot().draw_without_rendering()
 
 
-def test_the_band_follows_the_true_path(cycle):
-    band = cycle.simulate(30).band()["p"]
-    truth = predators(band.t.to_numpy())["p"].to_numpy()
-    assert np.mean((band.sel(part="low") <= truth) & (truth <= band.sel(part="high"))) > 0.8
-    assert float((band.sel(part="high") - band.sel(part="low")).mean()) < 0.5 * truth.std()
+def test_the_band_follows_the_true_path():
+    """One band's errors move together, so its coverage is judged over several noise draws."""
+    held = []
+    for seed in range(5):
+        low, high = saltus.discover(noisy(predators(TIMES), 0.05, "pq", seed)).simulate(30).band()["p"][1:]
+        truth = predators(low.t.to_numpy())["p"].to_numpy()
+        held.append((low.to_numpy() <= truth) & (truth <= high.to_numpy()))
+        assert float((high - low).mean()) < 0.5 * truth.std()
+    assert np.mean(held) > 0.85
 
 
 def test_short_uneven_records_of_very_different_sizes():

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import saltus
-from saltus.inference import search
+from saltus.inference import condensing, search
 from saltus.jumps import demo, find
 from saltus.jumps.demo import JUMPS, LEVELS
 
@@ -125,6 +125,20 @@ def test_a_constant_has_no_jump_even_among_spikes():
     fit = saltus.find_jumps(data, **HEAT)
     assert_finds(fit, [0.1], [])
     assert fit.to_dict()["spikes"] == {"u": 60}
+
+
+def test_means_of_very_many_readings_say_what_the_readings_do(monkeypatch):
+    many = demo.cooling_rod(20_000, noise=0.001)
+    many.loc[::1000, "u"] += 1
+    plain = saltus.find_jumps(many, **HEAT)
+    for name, count in ("MOST", 5000), ("MEANS", 4000), ("FIRST", 2000):
+        monkeypatch.setattr(condensing, name, count)
+    fit, sds = saltus.find_jumps(many, **HEAT), estimates(plain, part="sd")
+    assert 0 < np.max(np.abs(estimates(fit) - estimates(plain)) / sds) < 0.5
+    assert estimates(fit, part="sd") == pytest.approx(sds, rel=0.2)
+    assert fit.to_dict()["noise"]["u"] == pytest.approx(plain.to_dict()["noise"]["u"], rel=0.01, abs=1e-6)
+    assert np.array_equal(fit.readings("u")[2], plain.readings("u")[2]) and fit.to_dict()["spikes"]["u"] >= 20
+    assert fit.suggest(50)["width"].iloc[-1] == pytest.approx(plain.suggest(50)["width"].iloc[-1], abs=0.02)
 
 
 def test_a_level_that_returns_is_counted_once():

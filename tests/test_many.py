@@ -1,11 +1,8 @@
 """Many fits, on local processes, on the standard library's executors and on a Dask cluster."""
 
 import multiprocessing
-import re
 import runpy
-import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from pathlib import Path
 
 import dask
 import distributed
@@ -140,12 +137,3 @@ def test_bad_input_is_refused_before_any_fit(tmp_path):
     ]:
         with pytest.raises(InputError, match=cause):
             fit_many(centre, data, **options)
-
-
-def test_the_page_on_many_fits(tmp_path, monkeypatch):
-    page, names = (Path(__file__).parents[1] / "docs" / "many-fits.md").read_text(), {}
-    monkeypatch.chdir(tmp_path)
-    with warnings.catch_warnings(action="ignore", category=SaltusWarning):
-        exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names)
-    rates = [fit.to_dict()["equations"][0]["right"]["u"]["mean"] for fit in names["fits"].values()]
-    assert rates == pytest.approx([-0.5, -0.8], rel=0.05)

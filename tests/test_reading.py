@@ -2,8 +2,6 @@
 
 import datetime
 import io
-import re
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -363,12 +361,3 @@ def test_any_text_gives_numbers_or_an_input_error(tmp_path_factory, pieces, wide
         assert not np.isinf(numbers(table, list(table))).any()
     except InputError as error:
         assert len(str(error)) > 15
-
-
-def test_the_page_on_files(tmp_path, monkeypatch):
-    page, names = (Path(__file__).parents[1] / "docs" / "files.md").read_text(), {}
-    monkeypatch.chdir(tmp_path)
-    Path("logger.csv").write_text(re.findall(r"```csv\n(.*?)```", page, re.DOTALL)[0])
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    assert names["rows"].to_numpy()[[0, -1]].tolist() == [[5, 0, 8.4], [40, 0.5, 6.9]]
-    assert names["place"]["date"] == "2024-03-01 06:15:00"

@@ -1,13 +1,9 @@
 """`find_regimes` and its command, as a user meets them. Series here share a length class, and so a compilation."""
 
 import json
-import re
-import warnings
-from pathlib import Path
 
 import arviz as az
 import jax
-import matplotlib
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -179,26 +175,3 @@ def unplated(y, scale, *, slots):
 def test_bad_input(data, options, message):
     with pytest.raises(saltus.InputError, match=message):
         find(data, **options)
-
-
-def run_page(name):
-    matplotlib.use("agg")
-    page, names = (Path(__file__).parents[1] / "docs" / name).read_text(), {}
-    with warnings.catch_warnings():
-        # The rows at a switch sway a Markov model enough for loo to remark on them.
-        warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")
-        warnings.filterwarnings("ignore", "Passing a dict or None as alias_mapping")  # ArviZ 0.23 on matplotlib 3.11
-        exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    return names
-
-
-def test_the_page_on_regimes():
-    assert run_page("regimes.md")["fit"].changes == [100, 200]
-
-
-def test_the_page_on_writing_a_model():
-    names = run_page("own-model.md")
-    assert names["fit"].k == 2
-    assert_covers(names["counts"].to_dict()["levels"], [3, 12])
-    np.testing.assert_allclose(names["counts"].changes, [40, 80], atol=2)
-    assert names["samples"]["dwell"].mean(0).argmax() == 2

@@ -1,11 +1,14 @@
 """Saved results, and how a result shows the user's own text."""
 
 import hashlib
+import json
 
 import h5py
+import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from saved.make import HERE, USES
 from toy_job import Centre, centre
 
 import saltus
@@ -29,6 +32,14 @@ def test_a_file_records_its_input_and_settings(saved):
     assert loaded.settings["seed"] == 3 and loaded.tree.attrs["saltus_format"] == 1
     loaded.save(saved)
     assert repr(saltus.load(saved)) == repr(loaded)
+
+
+@pytest.mark.parametrize("kind", USES)
+def test_files_of_the_first_format_open_plot_and_answer(kind):
+    result, expected = saltus.load(HERE / f"{kind}.nc"), json.loads((HERE / "expected.json").read_text())
+    np.testing.assert_allclose(USES[kind](result), expected[kind], rtol=1e-6)
+    assert "<table" in result._repr_html_()
+    result.plot().draw_without_rendering()
 
 
 def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):

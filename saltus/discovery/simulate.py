@@ -13,7 +13,7 @@ from saltus.equations.errors import InputError
 from saltus.equations.evolution import TIME_NAMES
 from saltus.equations.paths import through
 from saltus.equations.problem import Problem, evaluate, parse
-from saltus.equations.radau import Unsolved
+from saltus.equations.radau import Meshless, Unsolved
 from saltus.equations.sheet import on_grid, projected
 from saltus.equations.solver import solve_problem
 from saltus.equations.splines import Axis
@@ -47,7 +47,9 @@ class Simulation(Result):
 
     def band(self) -> xr.Dataset:
         """The mean and the central 95% of the solutions, along a dimension "part"."""
-        ends = self.solutions.quantile([0.025, 0.975], "draw").drop_vars("quantile").rename(quantile="part")
+        # With the usual quantiles, the band of 30 solutions would hold a new one only 89% of the time.
+        ends = self.solutions.quantile([0.025, 0.975], "draw", method="weibull")
+        ends = ends.drop_vars("quantile").rename(quantile="part")
         return xr.concat([self.solutions.mean("draw").expand_dims("part"), ends], "part").assign_coords(
             part=["mean", "low", "high"]
         )
@@ -157,7 +159,7 @@ def _solve(system: list[str], readings: _Readings, settings: dict[str, Any], poi
         problem = parse(system, columns=columns, conditions=_conditions(bare, readings, both_ends))
         try:
             found = solve_problem(problem, readings.mesh, readings, tolerance=TOLERANCE, cells=cells).at(points)
-        except InputError:  # only finite volumes take a first-order equation's values at both ends
+        except (InputError, Meshless):  # only finite volumes take a first-order equation's values at both ends
             continue
         except Unsolved:
             break

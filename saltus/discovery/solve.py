@@ -12,17 +12,25 @@ from threadpoolctl import threadpool_limits
 
 from saltus.equations.errors import InputError
 from saltus.equations.parser import Text, subscripts
-from saltus.equations.problem import listed, parse
-from saltus.equations.radau import Unsolved
+from saltus.equations.problem import Problem, listed, parse
+from saltus.equations.radau import Meshless, Unsolved
 from saltus.equations.solver import Solved, solve_problem
 from saltus.equations.splines import Axis
+from saltus.equations.weak import Mesh
 from saltus.reading import Data, numbers, read_table
 from saltus.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-GRID = {1: 2001, 2: 201, 3: 51, 4: 17}  # points along each axis of the stored solution, by the number of axes
+GRID = {
+    1: 2001,
+    2: 201,
+    3: 51,
+    4: 17,
+    5: 9,
+    6: 7,
+}  # points along each axis of the stored solution, by the number of axes
 DOUBTFUL = 100  # times the tolerance: the estimate of the error tends to overstate it
 
 
@@ -97,6 +105,8 @@ def solve(
     ends, equations, wraps = _ends(domain), listed(equation), listed(periodic)
     if not 1e-12 <= tolerance < 1:
         raise InputError(f"The tolerance must be between 1e-12 and 1, not {tolerance}.")
+    if len(ends) not in GRID:
+        raise InputError(f"The domain has {len(ends)} coordinates; the limit is {max(GRID)}.")
     if missing := [name for name in wraps if name not in ends]:
         raise InputError(f"The periodic coordinate {missing[0]!r} is not in the domain.")
     differentiated, plain = _names(equations, list(ends))
@@ -110,7 +120,10 @@ def solve(
     try:
         with threadpool_limits(1, user_api="blas"):
             mesh = tuple(Axis(*ends[name], periodic=name in wraps) for name in ends)
-            solved = solve_problem(problem, mesh, tolerance=tolerance)
+            try:
+                solved = solve_problem(problem, mesh, tolerance=tolerance)
+            except Meshless:
+                solved = _by_network(problem, mesh)
     except Unsolved as error:
         raise InputError(f"The problem cannot be solved: {error}.") from None
 
@@ -137,6 +150,14 @@ def solve(
     solution = Solution.build(groups, summary=summary, settings=settings)
     solution.solved = solved
     return solution
+
+
+def _by_network(problem: Problem, mesh: Mesh) -> Solved:
+    from saltus.pinn.solving import solve_by_network  # JAX is slow to import, and no other method needs it
+    from saltus.runtime import running
+
+    with running(0, progress=False):
+        return solve_by_network(problem, mesh)
 
 
 def _ends(domain: Mapping[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:

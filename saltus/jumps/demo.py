@@ -1,12 +1,13 @@
 """Exact solutions with known jumps, to try the main job on. Every coordinate runs from 0 to 1."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 LEVELS, JUMPS = (0.08, 0.2, 0.04), (0.3, 0.65)
+MODES, CENTRE = {1: 1.0, 2: 0.6}, (0.45, 0.55)
 
 Floats = Sequence[float] | np.ndarray
 Field = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -26,13 +27,14 @@ def cooling_rod(readings: int = 3000, noise: float = 0.003, seed: int = 0) -> pd
     return measure(rod(LEVELS, JUMPS), readings, noise, seed)
 
 
-def rod(levels: Floats, jumps: Floats, slope: float = 0.0) -> Field:
-    """Solves u_t = c*u_xx, where c(t) is these steps plus slope * t."""
+def rod(levels: Floats, jumps: Floats, slope: float = 0.0, modes: Mapping[int, float] = MODES) -> Field:
+    """Solves u_t = c*u_xx, where c(t) is these steps plus slope * t. `modes` gives the size of each sin(n pi x)."""
 
     def u(x: np.ndarray, t: np.ndarray) -> np.ndarray:
         exposure = _integral(levels, jumps, t) + slope * t**2 / 2
-        first, second = (np.sin(k * x) * np.exp(-(k**2) * exposure) for k in (np.pi, 2 * np.pi))
-        return first + 0.6 * second
+        return np.sum(
+            [size * np.sin(n * np.pi * x) * np.exp(-((n * np.pi) ** 2) * exposure) for n, size in modes.items()], 0
+        )
 
     return u
 
@@ -66,7 +68,7 @@ def wall(levels: Floats, jumps: Floats) -> Field:
     return u
 
 
-def rings(levels: Floats, radii: Floats, centre: Floats = (0.45, 0.55), source: float = 4.0) -> Field:
+def rings(levels: Floats, radii: Floats, centre: Floats = CENTRE, source: float = 4.0) -> Field:
     """Solves (k*u_x)_x + (k*u_y)_y = -source, where k(x,y) is these steps in the distance from `centre`."""
 
     def u(x: np.ndarray, y: np.ndarray) -> np.ndarray:

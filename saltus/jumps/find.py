@@ -146,7 +146,8 @@ def _stage_1(study: Study, groups: Groups, seed: int, pause: Callable[[], None])
     from saltus.pinn.training import train  # Flax is slow to import, so that too goes beside stage 3
 
     pinn = train(study, np.random.default_rng([seed, 1]), pause=pause)
-    groups |= {"pinn": xr.Dataset({"loss": ("step", pinn.loss)}), **sampled(study, pinn.at)}
+    misfit = pinn.costs[:, : len(study.readings)].mean(1)  # of the readings, against their variance
+    groups |= {"pinn": xr.Dataset({"loss": ("step", misfit)}), **sampled(study, pinn.at)}
     return pinn.at
 
 
