@@ -4,6 +4,7 @@ Each run draws a truth, takes 1,500 noisy readings of its exact solution, and is
 """
 
 import sys
+import time
 import warnings
 
 import jax
@@ -66,15 +67,17 @@ def covered(table):
 def main(runs=100, *names):
     warnings.simplefilter("ignore", saltus.SaltusWarning)
     for name in names or CASES:
-        pairs, stages, warned = [], [], 0
+        pairs, stages, warned, times = [], [], 0, [time.process_time()]
         for seed in range(int(runs)):
             fit, pair, errors = run(name, seed, stepped=True)
             pairs, stages, warned = [*pairs, pair], [*stages, errors], warned + bool(fit.warnings)
+            times.append(time.process_time())
             if scored([pair]).loc["c: structure", "share"] < 1:
                 print(f"{name} {seed}: {fit.headline()} True: {pair[0]['c']}", flush=True)
         table, stages = scored(pairs), pd.DataFrame(stages)
         print(f"\n{name}: {covered(table)}; {warned} fits warn\n{table.round(3)}")
         print(f"Stage 2 has K right in {stages.pop('K').mean():.0%}. L1 errors: {stages.median().round(4).to_dict()}")
+        print(f"CPU seconds: {np.median(np.diff(times)):.1f} as a rule, {np.diff(times).max():.0f} at most")
         table = fit.check(int(runs) // 10 or 1, progress=False)
         print(f"fit.check on the last: {covered(table)}, K right in {table.loc['c: K', 'share']:.0%}", flush=True)
         pairs = [run(name, seed, stepped=False)[1] for seed in range(int(runs) // 2)]

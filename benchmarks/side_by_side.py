@@ -83,13 +83,11 @@ def discover(peers):
         ours = run("ours:discover", [tasks[-1], *tasks])
         sindy = run("peers.with_pysindy:discover", tasks, peers, ONE_THREAD)
         epde = run("peers.with_epde:discover", [tasks[0] | {"order": order}], peers, ONE_THREAD)
-        right = [
-            f"Right terms in {sum(own.keys() == terms for own in each.answers[-9:])} of 9" for each in (ours, sindy)
-        ]
+        right = [f"Right in {sum(own.keys() == terms for own in each.answers[-9:])} of 9" for each in (ours, sindy)]
         row(f"discover, {name}", "saltus", seconds := np.mean(ours.seconds[1:]), ours.memory, right[0])
         row("", "PySINDy", np.mean(sindy.seconds), sindy.memory, right[1], seconds)
         found = sorted(["u_t", *terms]) in epde.answers[0]
-        row("", "EPDE", epde.seconds[0], epde.memory, f"{'Right' if found else 'Wrong'} terms at 5% noise", seconds)
+        row("", "EPDE", epde.seconds[0], epde.memory, f"{'Right' if found else 'Wrong'} at 5% noise", seconds)
 
 
 def survey(peers):

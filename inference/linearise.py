@@ -1,5 +1,6 @@
 """From an exact fit to the likelihood of every other structure near it."""
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -48,16 +49,22 @@ class Linearised:
 
     def completed(self, profiles: Profiles, rng: np.random.Generator) -> tuple[Profiles, np.ndarray]:
         """Other coefficients with their borders drawn to suit them, and how they differ from the fit's, for `shift`."""
-        own, completed = self.fit.profiles, dict(profiles)
-        change = np.concatenate(
-            [_effects(profiles[n], edges) - _effects(own[n], edges) for n, edges in self.nodes.items()]
-        )
+        completed = dict(profiles)
+        change = self._effects(profiles) - self._own_effects
         shapes = moves = self.follow @ change + self.scatter @ rng.normal(size=len(self.scatter)) * self.variance**0.5
         for name, shape in profiles.items():
             if isinstance(shape, Patches):
                 step, moves = np.split(moves, [len(shape.parameters) - len(shape.levels)])
                 completed[name] = shape.with_parameters(shape.parameters + np.r_[0 * shape.levels, step])
-        return completed, np.r_[change, shapes]
+        return completed, np.concatenate([change, shapes])
+
+    def _effects(self, profiles: Profiles) -> np.ndarray:
+        shapes = [(profiles[name], edges) for name, edges in self.nodes.items()]
+        return np.concatenate([own.effects if isinstance(own, Patches) else own.averages(e) for own, e in shapes])
+
+    @functools.cached_property
+    def _own_effects(self) -> np.ndarray:
+        return self._effects(self.fit.profiles)
 
 
 def linearise(fit: Fit, errors: Mapping[str, np.ndarray] | None = None) -> Linearised:
@@ -150,10 +157,6 @@ def _unknown(
     scale, power, low, high = np.array([shape.scale, shape.power, axis.low, axis.high])
     nodes, table = np.r_[edges, 2.0 + np.arange(spare)], np.pad(table, [(0, spare), (0, 0)], "edge")
     return Unknown(coords, scale, power, low, high, nodes, table, trends), fitted
-
-
-def _effects(shape: Shape, edges: np.ndarray) -> np.ndarray:
-    return shape.effects if isinstance(shape, Patches) else shape.averages(edges)
 
 
 def _nodes(fit: Fit, profile: Shape) -> np.ndarray:

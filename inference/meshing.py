@@ -71,6 +71,7 @@ class Meshed:
                 if not coarser or _change(coarser.fit, current.fit, inflation) > 1:
                     break
                 current = coarser
+        previous, last_change = current, np.inf
         while axes and not exact(current.fit):
             if work(current.fit.study, current.cells) > MOST_WORK / 30:
                 # Trials are dear by now, so the axes that the first smooth fit found the roughest are refined together.
@@ -84,6 +85,10 @@ class Meshed:
                 return replace(current, capped=bool(left.max() > 1.02))
             if (change := _change(current.fit, finer.fit, inflation)) < 1:
                 return finer if change > NEGLIGIBLE else current
+            # A mesh's own error falls fast. Changes that do not, and bring no better fit, come from chasing the noise.
+            if last_change / 2 < change < np.inf and _penalised(finer.fit) > _penalised(previous.fit):
+                return previous
+            previous, last_change = current, change
             # One axis alone, if it brings most of what all of them do.
             trials = [trial for axis in axes if singly and (trial := current._scaled([axis], GROWTH))]
             best = min(trials, key=lambda trial: _penalised(trial.fit), default=finer)

@@ -77,14 +77,16 @@ class Profile:
         return 0.0, np.zeros(len(self.parameters)), np.zeros((len(self.parameters),) * 2)
 
     def effect(self, unit: np.ndarray) -> np.ndarray:
-        steps = self.effects[np.searchsorted(self.places, unit)]
-        return steps + legendre.legval(2 * unit - 1, np.r_[0, self.drift])
+        return self.effects[np.searchsorted(self.places, unit)] + self._drifted(unit)
+
+    def _drifted(self, unit: np.ndarray) -> np.ndarray | float:
+        return legendre.legval(2 * unit - 1, np.r_[0, self.drift]) if self.drift.size else 0.0
 
     def averages(self, edges: np.ndarray) -> np.ndarray:
         """The mean effect between each edge and the next."""
-        ends = np.r_[0, self.places, 1]
-        steps = np.interp(edges, ends, np.r_[0, np.cumsum(self.effects * np.diff(ends))])
-        return np.diff(steps) / np.diff(edges) + legendre.legval(edges[1:] + edges[:-1] - 1, np.r_[0, self.drift])
+        ends = np.concatenate([[0], self.places, [1]])
+        steps = np.interp(edges, ends, np.append(0, np.cumsum(self.effects * np.diff(ends))))
+        return np.diff(steps) / np.diff(edges) + self._drifted((edges[1:] + edges[:-1]) / 2)
 
     def value(self, unit: np.ndarray) -> np.ndarray:
         return self.scale * self.effect(unit) ** self.power

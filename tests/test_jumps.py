@@ -141,6 +141,13 @@ def test_means_of_very_many_readings_say_what_the_readings_do(monkeypatch):
     assert fit.suggest(50)["width"].iloc[-1] == pytest.approx(plain.suggest(50)["width"].iloc[-1], abs=0.02)
 
 
+def test_the_mesh_does_not_chase_the_noise_around_a_faint_pulse():
+    levels, jumps = [0.227, 0.173, 0.227], [0.669, 0.826]
+    fit = saltus.find_jumps(demo.measure(demo.rod(levels, jumps), 1500, 0.005, seed=10_026), **HEAT)
+    assert_finds(fit, levels, jumps)
+    assert max(fit.to_dict()["cells"]) < 20
+
+
 def test_a_level_that_returns_is_counted_once():
     fit = saltus.find_jumps(demo.measure(demo.rod([0.05, 0.25, 0.05], [0.4, 0.47]), seed=2), **HEAT)
     assert_finds(fit, [0.05, 0.25], [0.4, 0.47])

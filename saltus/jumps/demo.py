@@ -32,9 +32,8 @@ def rod(levels: Floats, jumps: Floats, slope: float = 0.0, modes: Mapping[int, f
 
     def u(x: np.ndarray, t: np.ndarray) -> np.ndarray:
         exposure = _integral(levels, jumps, t) + slope * t**2 / 2
-        return np.sum(
-            [size * np.sin(n * np.pi * x) * np.exp(-((n * np.pi) ** 2) * exposure) for n, size in modes.items()], 0
-        )
+        waves = zip(np.pi * np.array(list(modes)), modes.values())
+        return np.sum([size * np.sin(k * x) * np.exp(-(k**2) * exposure) for k, size in waves], axis=0)
 
     return u
 
