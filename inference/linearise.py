@@ -59,8 +59,7 @@ class Linearised:
         return completed, np.concatenate([change, shapes])
 
     def _effects(self, profiles: Profiles) -> np.ndarray:
-        shapes = [(profiles[name], edges) for name, edges in self.nodes.items()]
-        return np.concatenate([own.effects if isinstance(own, Patches) else own.averages(e) for own, e in shapes])
+        return np.concatenate([_effects(profiles[name], edges) for name, edges in self.nodes.items()])
 
     @functools.cached_property
     def _own_effects(self) -> np.ndarray:
@@ -157,6 +156,10 @@ def _unknown(
     scale, power, low, high = np.array([shape.scale, shape.power, axis.low, axis.high])
     nodes, table = np.r_[edges, 2.0 + np.arange(spare)], np.pad(table, [(0, spare), (0, 0)], "edge")
     return Unknown(coords, scale, power, low, high, nodes, table, trends), fitted
+
+
+def _effects(shape: Shape, edges: np.ndarray) -> np.ndarray:
+    return shape.effects if isinstance(shape, Patches) else shape.averages(edges)
 
 
 def _nodes(fit: Fit, profile: Shape) -> np.ndarray:

@@ -56,7 +56,7 @@ def sample(nodes: Sequence[Node], count: int, rng: np.random.Generator) -> np.nd
         patterns = _patterns(draws[:, node.parents])
         for pattern, case in node.cases.items():
             rows = np.flatnonzero((patterns == pattern) & (rng.random(len(draws)) < case.chance))
-            shift = (draws[np.ix_(rows, node.parents)] - case.centre) @ case.slopes
+            shift = (draws[rows][:, node.parents] - case.centre) @ case.slopes
             draws[rows, index] = case.mean + shift + case.sd * rng.normal(size=len(rows))
     return draws
 

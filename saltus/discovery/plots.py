@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from saltus.figures import BLUE, COLOURS, GREY, SKY, new_figure
+
 if TYPE_CHECKING:
     from saltus.discovery.network import Network
     from saltus.discovery.result import Discovery
@@ -16,19 +18,17 @@ if TYPE_CHECKING:
     from saltus.discovery.solve import Solution
     from saltus.result import Result
 
-# Okabe and Ito's colours, which are safe for colour-blind readers.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MOST_BARS, MOST_HISTOGRAMS, MOST_NODES, SLICES = 14, 12, 24, 4
 
 
 def plot_solution(solution: "Solution") -> Figure:
     fields = solution.fields
-    figure = Figure(figsize=(7, 0.6 + 3 * len(fields)), layout="constrained")
+    figure = new_figure(7, 0.6 + 3 * len(fields))
     for axes, field in zip(figure.subplots(len(fields), squeeze=False)[:, 0], fields.values()):
         if field.ndim > 1:
             _image(solution, axes, field)
         else:
-            axes.plot(field[field.dims[0]], field, color=COLOURS[0])
+            axes.plot(field[field.dims[0]], field, color=BLUE)
             axes.set(xlabel=field.dims[0], ylabel=field.name)
     return figure
 
@@ -38,7 +38,7 @@ def plot_discovery(fit: "Discovery") -> Figure:
     equations, (measured, smoothed), fields = fit.to_dict()["equations"], fit.record(), fit.settings["fields"]
     best = [f"{own['left']}: {term}" for own in equations for term in own["right"]][:MOST_HISTOGRAMS]
     lines = -(-len(best) // 4)
-    figure = Figure(figsize=(13, 4.2 + 0.25 * len(fields) + 2 * lines), layout="constrained")
+    figure = new_figure(13, 4.2 + 0.25 * len(fields) + 2 * lines)
     top, bottom = figure.subfigures(2, squeeze=False, height_ratios=[4, 2 * lines + 1e-3])[:, 0]
     figure.suptitle("\n".join(fit.headline().splitlines()[: max(len(equations), 1)]), parse_math=False, wrap=True)
     data, bars, front = top.subplots(1, 3)
@@ -56,7 +56,7 @@ def plot_discovery(fit: "Discovery") -> Figure:
         )
 
     likely = fit.inclusion.sort_values(ascending=False, kind="stable")[:MOST_BARS]
-    bars.barh(range(len(likely)), likely, color=COLOURS[5], alpha=0.6)
+    bars.barh(range(len(likely)), likely, color=SKY, alpha=0.6)
     for row, name in enumerate(likely.index.map(": ".join)):
         bars.text(0.02, row, name, va="center", size=min(10, 520 / len(name)), clip_on=True)
     bars.set(xlabel="probability that the term is present", xlim=(0, 1), ylim=(max(len(likely), 8) - 0.4, -0.6))
@@ -77,7 +77,7 @@ def plot_discovery(fit: "Discovery") -> Figure:
             _steps(fit, axes, index)
             continue
         draws = fit.posterior["coefficient"].sel(term=name).to_numpy()
-        axes.hist(draws[draws != 0], 30, color=COLOURS[0])
+        axes.hist(draws[draws != 0], 30, color=BLUE)
         axes.set(xlabel=textwrap.fill(name, 40), ylabel="draws")
         axes.xaxis.set_major_locator(MaxNLocator(3))
     return figure
@@ -90,8 +90,8 @@ def _steps(fit: "Discovery", axes: Axes, index: int) -> None:
     unit = np.linspace(0, 1, 1000)
     best, low, high = fit.jumps.band(entry["name"], np.tile(unit[:, None], len(fit.jumps.coords)))
     line = fit.jumps.axes[fit.jumps.coords.index(along)].real(unit)
-    axes.fill_between(line, low, high, color=COLOURS[0], alpha=0.3, linewidth=0)
-    axes.plot(line, best, color=COLOURS[0])
+    axes.fill_between(line, low, high, color=BLUE, alpha=0.3, linewidth=0)
+    axes.plot(line, best, color=BLUE)
     axes.set(ylabel=entry["name"], title=f"Coefficient of {term}")
     fit.mark_axis(axes.xaxis, along)
 
@@ -102,7 +102,7 @@ def plot_network(network: "Network") -> Figure:
     names = sorted(sorted(network.nodes, key=lambda name: -network.nodes[name])[:MOST_NODES])
     angles = np.pi / 2 + 2 * np.pi * (np.arange(len(names)) + 0.5) / len(names)
     places = dict(zip(names, np.column_stack([np.cos(angles), np.sin(angles)])))
-    figure = Figure(figsize=(10, 7), layout="constrained")
+    figure = new_figure(10, 7)
     axes = figure.add_subplot(xlim=(-1.9, 1.9), ylim=(-1.25, 1.25), aspect="equal")
     for parent, child in network.edges:
         if parent in places and child in places:
@@ -110,7 +110,7 @@ def plot_network(network: "Network") -> Figure:
             style = {"arrowstyle": "-|>", "color": "0.2" if stable else "0.75", "shrinkA": 11, "shrinkB": 11}
             axes.annotate("", tuple(places[child]), tuple(places[parent]), arrowprops=style)
     for name, (x, y) in places.items():
-        colour = COLOURS[groups[name] % 6] if name in groups else COLOURS[-1]
+        colour = COLOURS[groups[name] % 6] if name in groups else GREY
         axes.scatter(x, y, 40 + 260 * network.nodes[name], colour, marker="o" if ": " in name else "s")
         label = f"{name}  ({network.nodes[name]:.2f})"
         axes.text(1.1 * x, 1.12 * y, label, ha="left" if x > 0 else "right", va="center", parse_math=False)
@@ -125,7 +125,7 @@ def plot_simulation(simulation: "Simulation") -> Figure:
     """The mean and the 95% band of the solutions against the data: for a field in space, at a few times."""
     band, measured, time = simulation.band(), simulation.tree["measured"].to_dataset(), simulation.settings["time"]
     space = [name for name in simulation.settings["coords"] if name != time]
-    figure = Figure(figsize=(13 if space else 9, 0.8 + 3 * len(band)), layout="constrained")
+    figure = new_figure(13 if space else 9, 0.8 + 3 * len(band))
     panels = figure.subplots(len(band), SLICES if space else 1, squeeze=False, sharex=True, sharey="row")
     for row, (name, field) in zip(panels, band.items()):
         for axes, index in zip(row, np.linspace(0, field.sizes[time] - 1, SLICES).astype(int)):
@@ -133,8 +133,8 @@ def plot_simulation(simulation: "Simulation") -> Figure:
             place |= {other: float(field[other][field.sizes[other] // 2]) for other in space[1:]}
             own, along = field.sel(place), (space or [time])[0]
             _readings(axes, measured[str(name)].sel(place), "0.45", label="data")
-            axes.fill_between(own[along], *own.sel(part=["low", "high"]), color=COLOURS[0], alpha=0.3, label="95% band")
-            axes.plot(own[along], own.sel(part="mean"), color=COLOURS[0], linewidth=1.2, label="mean solution")
+            axes.fill_between(own[along], *own.sel(part=["low", "high"]), color=BLUE, alpha=0.3, label="95% band")
+            axes.plot(own[along], own.sel(part="mean"), color=BLUE, linewidth=1.2, label="mean solution")
             axes.set_title(_place(simulation, place))
             simulation.mark_axis(axes.xaxis, along)
         simulation.mark_axis(row[0].yaxis, str(name))

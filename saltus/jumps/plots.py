@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from saltus.figures import BLUE, GREY, VERMILION, count_trace, new_figure
 from saltus.reading import numbers, read_table
 
 if TYPE_CHECKING:
     from saltus.jumps.result import JumpFit
 
-BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#777777"
 MOST_DOTS, MOST_SENSORS = 8000, 12
 
 
@@ -24,7 +24,7 @@ def overview(fit: "JumpFit") -> Figure:
     varying = [name for name, coords in fit.settings["unknowns"].items() if coords]
     count = len(fields) + len(varying)
     with plt.rc_context({"text.parse_math": False}):
-        figure = plt.figure(figsize=(16, 0.4 + 3.7 * count), layout="constrained")
+        figure = new_figure(16, 0.4 + 3.7 * count)
         figure.suptitle("\n".join(fit.settings["equation"]))
         rows = iter(figure.subfigures(count, squeeze=False)[:, 0])
         for name in fields:
@@ -39,7 +39,6 @@ def overview(fit: "JumpFit") -> Figure:
                 curve, bars, trace = next(rows).subplots(1, 3, width_ratios=(2.2, 0.8, 1.2))
                 _curve(fit, name, curve)
             _counts(fit, name, bars, trace)
-    plt.close(figure)  # or a notebook would show it twice
     return figure
 
 
@@ -47,9 +46,10 @@ def worth(fit: "JumpFit", chosen: pd.DataFrame, candidates: pd.DataFrame) -> Fig
     """`candidates` has a column for each coordinate, and the "worth" of one more reading there."""
     coords = [name for name in fit.coords if name in candidates]
     picked = numbers(read_table(chosen, like=fit.source), coords)
-    label, marks = "variance removed (%)", {"marker": "x", "color": ORANGE, "linestyle": "", "label": "suggested"}
+    label, marks = "variance removed (%)", {"marker": "x", "color": VERMILION, "linestyle": "", "label": "suggested"}
     with plt.rc_context({"text.parse_math": False}):
-        figure, (panel, progress) = plt.subplots(1, 2, figsize=(11, 4), width_ratios=(3, 2), layout="constrained")
+        figure = new_figure(11, 4)
+        panel, progress = figure.subplots(1, 2, width_ratios=(3, 2))
         if len(coords) == 1:
             line = candidates.sort_values(coords)
             panel.plot(line[coords[0]], 100 * line["worth"], ".-", color=BLUE)
@@ -68,7 +68,6 @@ def worth(fit: "JumpFit", chosen: pd.DataFrame, candidates: pd.DataFrame) -> Fig
         progress.plot(np.r_[1, chosen["width"]], color=BLUE)
         progress.set(title="Expected narrowing", xlabel="suggestions taken", ylabel="width of intervals, against now")
         progress.xaxis.set_major_locator(MaxNLocator(integer=True))
-    plt.close(figure)
     return figure
 
 
@@ -150,7 +149,7 @@ def _map(fit: "JumpFit", name: str, network: Axes, final: Axes, doubt: Axes) -> 
     network.pcolormesh(grid.columns, grid.index, grid, **colours)
     final.figure.colorbar(final.pcolormesh(*where, best, **colours), ax=final, label=name)
     for _, nodes in fit.interfaces(name).groupby("region"):
-        final.fill(nodes[fit.coords[across]], nodes[fit.coords[up]], fill=False, edgecolor=ORANGE)
+        final.fill(nodes[fit.coords[across]], nodes[fit.coords[up]], fill=False, edgecolor=VERMILION)
     if fit.to_dict()["coefficients"][name]["stepwise"]:
         title, image = "Chance of another level", 1 - fit.shares(name, unit).max(0).reshape(best.shape)
     else:
@@ -170,7 +169,7 @@ def _residuals(fit: "JumpFit", name: str, panel: Axes) -> None:
     if spikes.any():
         edge = 1.3 * np.abs(residuals[~spikes]).max()
         clipped = np.clip(residuals[spikes], -edge, edge)
-        panel.plot(where[spikes], clipped, "x", color=ORANGE, markersize=4, label="spike, set aside")
+        panel.plot(where[spikes], clipped, "x", color=VERMILION, markersize=4, label="spike, set aside")
         panel.set_ylim(-1.1 * edge, 1.5 * edge)
         panel.legend(loc="upper right")
     _label(fit, panel, "Residuals", coord, f"{name} minus the fit")
@@ -183,7 +182,7 @@ def _curve(fit: "JumpFit", name: str, panel: Axes) -> None:
     panel.fill_between(axis.real(line), low, high, color=BLUE, alpha=0.3, linewidth=0, label="95% band")
     panel.plot(axis.real(line), best, color=BLUE, label="posterior median")
     panel.plot(
-        axis.real(pinn["points"].values[:, fit.coords.index(coord)]), pinn["value"], "--", color=ORANGE, label="PINN"
+        axis.real(pinn["points"].values[:, fit.coords.index(coord)]), pinn["value"], "--", color=VERMILION, label="PINN"
     )
     bottom, top = panel.get_ylim()
     panel.set_ylim(bottom, top + 0.15 * (top - bottom))
@@ -199,8 +198,5 @@ def _counts(fit: "JumpFit", name: str, bars: Axes, trace: Axes) -> None:
     chains = (
         fit.group("posterior")[f"{name}_k"] if fit.settings["refine"] else fit.group(f"plateaus/{name}")["k"]
     ).values
-    for number, chain in enumerate(chains):
-        trace.plot(chain + 0.05 * (number - (len(chains) - 1) / 2), linewidth=0.7, drawstyle="steps-mid")
-    trace.set(title="K in each chain", xlabel="draw", ylabel="K", ylim=(0.5, max(counts) + 0.5))
-    for scale in bars.xaxis, trace.yaxis:
-        scale.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    count_trace(trace, chains)
+    bars.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

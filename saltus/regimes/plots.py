@@ -1,17 +1,15 @@
 """The figure of a regime fit."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from saltus.figures import COLOURS, count_trace, new_figure
 from saltus.models.scale import Scale
 from saltus.regimes.result import RegimeFit
 
-# Okabe and Ito's colours and then Paul Tol's, both safe for colour-blind readers.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#332288", "#999933", "#882255", "#777777")
 MOST_POINTS, MOST_COLUMNS = 20_000, 4
 
 
@@ -19,8 +17,7 @@ def overview(fit: RegimeFit) -> Figure:
     """The data by regime, a panel for each of the first columns, over p(K) and the traces of K and the levels."""
     y = fit.tree["observed_data"]["y"]
     names = [str(name) for name in y["column"].to_numpy()[:MOST_COLUMNS]]
-    # A notebook draws figures only once pyplot has made one, and would show an open one a second time.
-    plt.close(figure := plt.figure(figsize=(11, 3.4 + 2.8 * len(names)), layout="constrained"))
+    figure = new_figure(11, 3.4 + 2.8 * len(names))
     grid = figure.add_gridspec(len(names) + 1, 3)
     colours = np.resize(COLOURS, fit.k)
     draw = _series if "transition" in fit.posterior else _histogram
@@ -37,7 +34,7 @@ def overview(fit: RegimeFit) -> Figure:
     shares.bar(list(fit.k_probabilities), list(fit.k_probabilities.values()), color="0.35")
     shares.set(xlabel="number of regimes, K", ylabel="probability")
     shares.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    _count_trace(counts, fit.tree["counts"]["k"].to_numpy())
+    count_trace(counts, fit.tree["counts"]["k"].to_numpy())
     _level_trace(levels, fit.posterior["level"].to_numpy()[..., 0], names[0], colours)
     return figure
 
@@ -62,24 +59,6 @@ def _histogram(axes: Axes, fit: RegimeFit, y: np.ndarray, column: int, name: str
     axes.hist([y[seen]] * fit.k, bins, weights=list(fit.state_probabilities[seen].T), stacked=True, color=list(colours))
     fit.mark_axis(axes.xaxis, name)
     axes.set_ylabel("readings")
-
-
-def _count_trace(axes: Axes, count: np.ndarray) -> None:
-    """The chains are drawn slightly apart, since they would hide each other."""
-    for chain, trace in enumerate(count):
-        shift = 0.1 * (chain - (len(count) - 1) / 2)
-        axes.plot(trace + shift, color=COLOURS[chain], linewidth=0.7, drawstyle="steps-mid", label=str(chain))
-    axes.set(xlabel="draw", ylabel="K", ylim=(count.min() - 0.6, count.max() + 0.6))
-    axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.legend(
-        title="chain",
-        ncols=4,
-        loc="lower center",
-        bbox_to_anchor=(0.5, 1),
-        frameon=False,
-        columnspacing=1,
-        handlelength=1,
-    )
 
 
 def _level_trace(axes: Axes, level: np.ndarray, name: str, colours: np.ndarray) -> None:

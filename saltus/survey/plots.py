@@ -13,12 +13,11 @@ from matplotlib.ticker import MaxNLocator
 from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree
 
+from saltus.figures import BLUE, GREEN, ORANGE, VERMILION, new_figure
 from saltus.inference.gp_field import spans_of
 from saltus.survey.result import SurveyMap, class_names
 
 PIXELS = 320
-# Okabe and Ito's colours, which stay distinct under colour blindness.
-BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 READING: dict[str, Any] = {
     "marker": "o",
     "markersize": 3,
@@ -67,10 +66,9 @@ class Canvas:
 
 
 def overview(survey: SurveyMap) -> Figure:
-    figure, (classes, doubt, progress) = plt.subplots(1, 3, figsize=(15, 4.8))
+    figure = new_figure(15, 4.8)
     figure.set_layout_engine("constrained", w_pad=0.12)
-    # A notebook would show an open figure a second time.
-    plt.close(figure)
+    classes, doubt, progress = figure.subplots(1, 3)
     sites, names = survey.tree["state"]["point"].to_numpy(), survey.settings["plan"]["names"]
     ambiguity = np.maximum(survey.tree["map"]["ambiguity"].to_numpy(), 0)
     if len(names) == 1:
