@@ -17,15 +17,21 @@ from saltus.equations.problem import evaluate
 from saltus.equations.symbols import Orders, jet
 from saltus.pinn.networks import CoefficientNetwork, FieldNetwork, derivative
 
+RIPPLE = 0.6  # a coefficient's slope, in its own size for half an axis, that parts ripples from jumps
+FLAT_POINTS = 256  # at which the slope is judged, for each of its axes
 MOST_RELIEF = 9.0  # where a coefficient is steep, the equations weigh as little as 1 / (1 + this)
 
 
 class Phase(NamedTuple):
-    """Steps on one loss: with a weight for each batch, and the equations relieved where a coefficient is steep."""
+    """Steps on one loss, with a weight for each batch.
+
+    `relief` relaxes the equations where a coefficient is steep. `flatness` weighs its ripples, against the last loss.
+    """
 
     steps: int
     weights: np.ndarray
-    relief: float = 0.0
+    relief: float = np.float64(0)
+    flatness: float = 0.0
 
 
 class Batch(NamedTuple):
@@ -114,11 +120,12 @@ def descend(
 
     batches, history = jax.device_put(batches), []
     flat, damping = np.concatenate([leaf.ravel() for leaf in leaves]), 1e-2
-    for steps, weights, relief in phases:
+    for phase in phases:
+        own = phase._replace(flatness=np.float64(phase.flatness * history[-1].sum() if history else 0))
         # The gradient weights come from the parameters at the start of a phase, so that its steps share one loss.
-        system = functools.partial(_system, networks, batches, units, weights, relief, unflattened(flat))
+        system = functools.partial(_system, networks, batches, units, own, unflattened(flat))
         best = jax.device_get(system(unflattened(flat)))
-        for _ in range(steps):
+        for _ in range(phase.steps):
             pause()
             matrix, gradient, costs = best
             top = matrix.diagonal().max()
@@ -135,12 +142,12 @@ def descend(
 
 @functools.partial(quick_jit, static=1)
 def _system(
-    networks: Networks, batches: list[Batch], units: Units, weights: Array, relief: Array, frozen: Any, parameters: Any
+    networks: Networks, batches: list[Batch], units: Units, phase: Phase, frozen: Any, parameters: Any
 ) -> tuple[Array, Array, Array]:
     """The Gauss-Newton matrix, the gradient and each batch's cost."""
     flat, unravel = ravel_pytree(parameters)
     rows, residuals = [], []
-    for expression, batch, weight in zip(networks.residuals, batches, weights):
+    for expression, batch, weight in zip(networks.residuals, batches, phase.weights):
 
         def one(flat: Array, point: Array, given: Any, expression: sympy.Expr = expression) -> Array:
             return networks.residual(unravel(flat), units, expression, point, given)
@@ -149,9 +156,21 @@ def _system(
         scale = batch.weights * jnp.sqrt(weight)
         if " reading" not in batch.given:
             steepness = jax.vmap(networks.steepness, (None, 0))(frozen, batch.points)
-            scale /= jnp.sqrt(1 + jnp.minimum(relief * steepness, MOST_RELIEF))
+            scale /= jnp.sqrt(1 + jnp.minimum(phase.relief * steepness, MOST_RELIEF))
         rows.append(scale[:, None] * gradients)
         residuals.append(scale * values)
+    places = next(batch.points for batch in batches if " reading" not in batch.given)
+    for name, axes in ((name, axes) for name, axes, _ in networks.unknowns if axes):
+
+        def slope(flat: Array, point: Array, name: str = name, axes: tuple[int, ...] = axes) -> Array:
+            return jax.grad(networks.output, 2)(unravel(flat), name, point)[np.array(axes)]
+
+        points, slopes = places[: FLAT_POINTS * len(axes)], jax.vmap(slope, (None, 0))
+        # Geman and McClure's loss, by reweighting: it flattens ripples, and leaves the height of a jump alone.
+        before = jnp.sum(slopes(ravel_pytree(frozen)[0], points) ** 2, 1, keepdims=True)
+        scale = jnp.sqrt(phase.flatness / len(points)) * RIPPLE / (before + RIPPLE**2)
+        rows.append((scale[..., None] * jax.vmap(jax.jacrev(slope), (None, 0))(flat, points)).reshape(-1, len(flat)))
+        residuals.append((scale * slopes(flat, points)).ravel())
     jacobian = jnp.concatenate(rows)
     return jacobian.T @ jacobian, jnp.concatenate(residuals) @ jacobian, jnp.array([each @ each for each in residuals])
 

@@ -15,6 +15,7 @@ from saltus.pinn.networks import CoefficientNetwork, FieldNetwork
 READINGS, COLLOCATION, FACE = 2048, 1024, 64
 WARM_UP, STEPS = 12, 60  # steps on the readings alone, and then with the equations
 FIRST_WEIGHT, RISE = 0.002, 50.0  # the equations' weight against the readings', and its rise over those steps
+PHASES, FLATNESS = 12, 0.7  # the weights change this often; much more flatness would erase faint jumps
 
 
 def train(
@@ -42,8 +43,9 @@ def train(
     parameters |= {name: CoefficientNetwork(len(axes)).first(rng) for name, axes in unknowns.items()}
     misfit = np.arange(len(batches)) < len(misfits)
     phases = [Phase(WARM_UP, 1.0 * misfit)]
-    for share in np.linspace(0, 1, 6):
-        phases.append(Phase(STEPS // 6, np.where(misfit, 1.0, FIRST_WEIGHT * RISE**share), adaptive * share))
+    for share in np.linspace(0, 1, PHASES):
+        weights = np.where(misfit, 1.0, FIRST_WEIGHT * RISE**share)
+        phases.append(Phase(STEPS // PHASES, weights, adaptive * share, adaptive * FLATNESS * RISE ** (share - 1)))
     return descend(networks, parameters, units, batches, phases, pause)
 
 

@@ -179,7 +179,7 @@ def test_the_first_two_stages_run_alone(data):
     with pytest.warns(saltus.SaltusWarning, match="describe the network"):
         fit = saltus.find_jumps(data, **HEAT, refine=False)
     curve = fit.predict({"x": [0.5] * 3, "t": [0.15, 0.5, 0.85]}, ["c"])["c"]
-    assert curve.tolist() == pytest.approx(LEVELS, rel=0.15)
+    assert curve.tolist() == pytest.approx(LEVELS, rel=0.15) and "3 levels and 2 jumps" in fit.headline()
     with pytest.raises(saltus.InputError, match="refine=True"):
         fit.suggest(1)
 

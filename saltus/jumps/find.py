@@ -25,7 +25,7 @@ from saltus.reading import Data, Source
 from saltus.result import estimate
 from saltus.runtime import running
 
-NO_PLATEAUS = 0.8  # share of a network's curve on no plateau, above which it counts as smooth
+NO_PLATEAUS = 0.6  # share of a network's curve on no plateau, above which it counts as smooth
 
 
 def find_jumps(

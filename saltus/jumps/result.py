@@ -64,7 +64,9 @@ class JumpFit(Result):
             if not coords:
                 lines.append(f"{name} is one constant.")
                 continue
-            found = f"{_counted(k, 'level')} (probability {entry['k_probabilities'].get(str(k), 0):.2f})"
+            found = _counted(k, "level")
+            if self.settings["refine"]:  # stage 2's p(K) is about the network's curve, and counts ripples too
+                found += f" (probability {entry['k_probabilities'].get(str(k), 0):.2f})"
             if "jumps" in entry:
                 found += f" and {_counted(len(entry['jumps']), 'jump')}"
                 if entry["jumps"]:

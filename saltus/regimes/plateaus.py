@@ -34,7 +34,7 @@ class Plateaus:
     states : ndarray, shape (points,)
         The index of each point's level. A point on a ramp takes the nearer of the two plateaus that it joins.
     background : float
-        The share of the points that lie on no plateau. Above about 0.8 there are no plateaus to speak of.
+        The share of the points that lie on no plateau. Above about 0.6 there are no plateaus to speak of.
     """
 
     k_probabilities: dict[int, float]

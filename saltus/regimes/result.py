@@ -57,7 +57,8 @@ class RegimeFit(Result):
     def headline(self) -> str:
         shares = self.k_probabilities
         rivals = [k for k in sorted(shares, key=lambda k: -shares[k]) if k != self.k and shares[k] >= 0.05][:4]
-        count = f"{self.k} regime{'s' * (self.k > 1)}, with probability {shares.get(self.k, 0):.2f}"
+        more = " or more" * (self.k == self.settings["max_k"])
+        count = f"{self.k} regime{'s' * (self.k > 1)}{more}, with probability {shares.get(self.k, 0):.2f}"
         count += f" ({', '.join(f'{k}: {shares[k]:.2f}' for k in sorted(rivals))})." if rivals else "."
         if not (changes := self.changes):
             return count
