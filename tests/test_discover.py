@@ -5,6 +5,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+import systems
 from discovery_data import BURGERS, PREDATORS, assert_finds, burgers, grid, heat, noisy, path, predators
 
 import saltus
@@ -40,6 +41,11 @@ def test_readings_off_a_full_grid(fronts, layout):
     assert_finds(
         saltus.discover(fronts.sample(frac=0.8, random_state=0) if layout == "gaps" else scattered), BURGERS, 0.1
     )
+
+
+def test_a_fourth_derivative_that_a_plain_regression_loses_in_the_noise():
+    clean, truth = systems.chaos()
+    assert_finds(saltus.discover(systems.noisy(clean, 0.3, seed=0)), truth, 0.05)
 
 
 def test_two_space_dimensions():
