@@ -14,7 +14,6 @@ PATIENCE = 25.0  # a rise in the score that ends the climb in memory
 HOLDS = 12.0  # time scales of the data: an equation with this long a memory is taken to be complete
 KEPT_FITS = 5
 MANY_TERMS = 4  # in one equation: with more, one of a higher order may be simpler
-ASTRAY, MORE_RIVALS = 0.5, 5  # with this share of a PDE's left side unexplained, the search is repeated more widely
 SHORT = 1000  # readings: with fewer, the search is cheap and the score rugged, so every memory is searched afresh
 INEXACT_SIGNAL = 1e6  # an inexact equation says nothing of terms below about 5 / sqrt(this) of its left side
 
@@ -37,12 +36,6 @@ def explore(explorer: Explorer) -> None:
             break
     if isinstance(likelihood, PathLikelihood):
         _allow_for_error(explorer, likelihood)
-    elif max(likelihood.unexplained(explorer.best.fit)) > ASTRAY:
-        # Noise shrinks high derivatives in a plain regression, so the true equation may have ranked low there.
-        likelihood.rivals, lefts = MORE_RIVALS, next(_forms(explorer))
-        explorer.restart(lefts, explorer.front(lefts))
-        explorer.open(lefts)
-        explorer.climb(lefts)
 
 
 def _forms(explorer: Explorer) -> Iterator[Lefts]:

@@ -191,8 +191,12 @@ class WindowLikelihood:
         return [self._plain(lefts, values, width) for width in OPENING_WIDTHS]
 
     def _plain(self, lefts: tuple[Term, ...], values: Values, width: float) -> Fit:
+        size = (
+            self.size((0, lefts[0]), values) or 1.0
+        )  # in the data's units, the search's ridge could outweigh the rows
+
         def columns(slots: Sequence[Slot], values: Values) -> np.ndarray:
-            blocks = [np.array([own.column(term, values) for _, term in slots]).T for own in self.records]
+            blocks = [np.array([own.column(term, values) for _, term in slots]).T / size for own in self.records]
             return np.concatenate([own.windows.widened(block, width) for own, block in zip(self.records, blocks)])
 
         return Fit(lefts, {}, values, columns([(0, lefts[0])], values)[:, 0], columns)

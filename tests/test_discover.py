@@ -43,9 +43,10 @@ def test_readings_off_a_full_grid(fronts, layout):
     )
 
 
-def test_a_fourth_derivative_that_a_plain_regression_loses_in_the_noise():
-    clean, truth = systems.chaos()
-    assert_finds(saltus.discover(systems.noisy(clean, 0.3, seed=0)), truth, 0.05)
+@pytest.mark.parametrize("unit", [1.0, 1e-9])
+def test_a_fourth_derivative_under_much_noise_in_any_units(unit):
+    fit = saltus.discover(unit * systems.noisy(systems.chaos()[0], 0.3, seed=0))
+    assert_finds(fit, {"u_t": {"u*u_x": -1 / unit, "u_xx": -1.0, "u_xxxx": -1.0}}, 0.05)
 
 
 def test_two_space_dimensions():
