@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test lint notebooks installs bench
@@ -18,7 +18,7 @@ lint: .venv/installed
 notebooks: .venv/installed
 	$(BIN)/python .ci/notebooks.py $(STORE) $(wildcard notebooks/*.ipynb)
 
-# Installs the last commit in three ways, on three Pythons, and runs the main job on each.
+# Installs the last commit in three ways, and runs the main job on each.
 installs: .venv/installed
 	.ci/installs
 

@@ -14,7 +14,7 @@ def quick_jit(function: Callable[..., Any], *, static: int, effort: int = 1, **o
     `effort` is the compiler's optimisation level. 1 runs as fast as the default. On a regime sampler, 0 compiles in
     half the time again and runs three times slower.
     """
-    wanted = {"xla_backend_optimization_level": effort, "xla_cpu_use_fusion_emitters": False, **options}
+    wanted = {"xla_backend_optimization_level": effort, **options}
     lock = threading.Lock()
 
     @functools.cache

@@ -15,7 +15,7 @@ MOST_STORED = 3e7  # numbers in the dense output
 NEWTON_STEPS = 8
 FIRST_STEP = 1e-7  # of the span; it absorbs any disagreement between initial and boundary values
 
-_NODES = (legendre.legroots([0.0] * (STAGES - 1) + [-1.0, 1.0]) + 1) / 2
+_NODES = (legendre.legroots([0.0] * (STAGES - 1) + [-1.0, 1.0]).real + 1) / 2
 _POWERS = np.arange(1, STAGES + 1)
 _TO_POWERS = np.linalg.inv(np.vander(_NODES, increasing=True))
 _BUTCHER = (_NODES[:, None] ** _POWERS / _POWERS) @ _TO_POWERS

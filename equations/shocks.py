@@ -31,7 +31,7 @@ class Volumes:
         self.names = evolution.problem.fields
 
     @classmethod
-    def of(cls, evolution: Evolution, mesh: Mesh, known: Known) -> "Volumes | None":
+    def of(cls, evolution: Evolution, mesh: Mesh, known: Known) -> Volumes | None:
         problem, zero = evolution.problem, evolution.problem.calculus.zero
         if any(axis.breaks for axis in mesh) or (rates := evolution.rates) is None:
             return None

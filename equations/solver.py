@@ -143,7 +143,7 @@ def _march(evolution: Evolution, known: Known, refinement: _Refinement) -> Solve
         return rough
     try:
         return min(rough, on_splines(), key=lambda solved: solved.error)
-    except (Unsolved, InputError):  # splines need just the inflow conditions; finite volumes take any
+    except Unsolved, InputError:  # splines need just the inflow conditions; finite volumes take any
         return rough
 
 

@@ -33,14 +33,14 @@ class Axis:
     def real(self, unit: np.ndarray) -> np.ndarray:
         return self.low + self.span * unit
 
-    def divided(self, cells: float, breaks: Sequence[float] = ()) -> "Axis":
+    def divided(self, cells: float, breaks: Sequence[float] = ()) -> Axis:
         """About `cells` cells, of equal width between one break and the next."""
         cells = max(cells, self.degree + 1) if self.periodic else cells
         ends = np.unique([0.0, *breaks, 1.0])
         parts = [np.linspace(a, b, math.ceil(cells * (b - a) - 1e-9) or 1, endpoint=False) for a, b in pairwise(ends)]
         return replace(self, edges=(*np.concatenate(parts).tolist(), 1.0), breaks=tuple(sorted(breaks)))
 
-    def moved(self, breaks: Sequence[float]) -> "Axis":
+    def moved(self, breaks: Sequence[float]) -> Axis:
         """The same cells, stretched so that the breaks are at new places."""
         old, new = np.unique([0.0, *self.breaks, 1.0]), np.unique([0.0, *breaks, 1.0])
         return replace(self, edges=tuple(np.interp(self.edges, old, new).tolist()), breaks=tuple(sorted(breaks)))
@@ -140,7 +140,7 @@ class Spline:
     def on(self, grid: Sequence[np.ndarray], orders: Sequence[int]) -> np.ndarray:
         return along_axes([*map(Basis.matrix, self.bases, grid, orders)], self.weights)
 
-    def projected(self, bases: tuple[Basis, ...]) -> "Spline":
+    def projected(self, bases: tuple[Basis, ...]) -> Spline:
         """The nearest function on other bases."""
         matrices = []
         for old, new in zip(self.bases, bases):

@@ -110,7 +110,7 @@ class Study:
         inner = np.argsort(np.abs(points - 0.5).max(1), kind="stable")[: len(points) * 2 // 3]
         self._inner, self._typical = points[inner[:: 1 + len(inner) // 2000]], dict[tuple[str, Orders], np.ndarray]()
 
-    def but(self, **changes: Any) -> "Study":
+    def but(self, **changes: Any) -> Study:
         """A copy with another `problem` or other `readings`, and with the smooth fits and scales found so far."""
         other = copy.copy(self)
         vars(other).update(changes)

@@ -41,7 +41,7 @@ def bounded() -> Iterator[None]:
     sys.settrace(count)
     try:
         yield
-    except (_Exhausted, RecursionError):
+    except _Exhausted, RecursionError:
         raise InputError("It is too involved to work out: it has too many terms or nested functions.") from None
     finally:
         sys.settrace(earlier)

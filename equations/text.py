@@ -21,7 +21,7 @@ class Text:
     sides: tuple[ast.expr, ...]
 
     @classmethod
-    def read(cls, source: str) -> "Text":
+    def read(cls, source: str) -> Text:
         if not isinstance(source, str):
             raise InputError(f"An equation is text, such as 'u_t = c*u_xx', not {source!r}.")
         if len(source) > MAX_LENGTH:
@@ -42,7 +42,7 @@ class Text:
                 pieces.append(f"[{placeholder}]" if token.lastgroup == "by" else placeholder)
         try:
             sides = tuple(ast.parse(side.strip(), mode="eval").body for side in " ".join(pieces).split("\n"))
-        except (SyntaxError, RecursionError, MemoryError):
+        except SyntaxError, RecursionError, MemoryError:
             raise InputError(
                 f"Cannot read {source!r}: check its brackets and signs, and write products with *."
             ) from None

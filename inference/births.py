@@ -26,7 +26,7 @@ class Anchors(NamedTuple):
     share: Array  # of the births that use them; the others draw the level from its prior
 
     @classmethod
-    def draw(cls, key: Array, chunks: Chunks, share: float) -> "Anchors":
+    def draw(cls, key: Array, chunks: Chunks, share: float) -> Anchors:
         picks = (jax.random.uniform(key, (ANCHORS,)) * chunks.length).astype(int)
         rows = chunks.values.reshape(-1, chunks.values.shape[2])[picks]
         mean = jnp.nanmean(rows, 0)

@@ -75,7 +75,7 @@ class Fit:
         fields: Mapping[str, Spline],
         trust: np.ndarray,
         stiffness: float = RIGID,
-    ) -> "Fit":
+    ) -> Fit:
         """Carry `fields` to a new mesh and settle them. `trust` is 1/noise for each reading of each field in turn."""
         mesh, profiles = list(study.axes), dict(profiles)
         for name, shape in profiles.items():
@@ -161,7 +161,7 @@ class Fit:
         shift = -normal.solve(matrix.T @ push[:count] + ridge * push[count:])
         return shift, push + np.r_[matrix @ shift, ridge * shift]
 
-    def settled(self, system: System | None = None) -> "Fit":
+    def settled(self, system: System | None = None) -> Fit:
         """The best fields for these coefficients, by Gauss-Newton steps from the factors in `system` or fresh ones."""
         fit, linear = self._with(system or self.factorised()), _linear(self.study)
         # The first step is exact for a linear equation, unless the factors are another fit's.
@@ -179,7 +179,7 @@ class Fit:
                 fit, exact = fit._with(fit.factorised()), linear
         return fit
 
-    def _with(self, system: System) -> "Fit":
+    def _with(self, system: System) -> Fit:
         """A copy with other factors, and with the residuals that are already worked out."""
         fit = replace(self, system=system)
         fit.__dict__.update({name: self.__dict__[name] for name in ("errors", "residual") if name in self.__dict__})
@@ -193,7 +193,7 @@ class Fit:
         ends = np.cumsum([len(profile.parameters) for profile in self.profiles.values()])
         return dict(zip(self.profiles, np.split(parameters, ends[:-1])))
 
-    def moved(self, step: np.ndarray, shift: np.ndarray | float = 0.0) -> "Fit":
+    def moved(self, step: np.ndarray, shift: np.ndarray | float = 0.0) -> Fit:
         """With the parameters and the weights changed, and the knots carried along by the jumps."""
         parts = self.split(self.parameters + step)
         profiles = {name: profile.with_parameters(parts[name]) for name, profile in self.profiles.items()}
@@ -250,7 +250,7 @@ class Fit:
             prior = penalty(shape.with_parameters(parts[name]) for name, shape in profiles.items())
         return step, first[0] - prior[0] - step @ (2 * gradient + self.fisher @ step)
 
-    def optimised(self, tolerance: float = 0.01, steps: int = 12) -> "Fit":
+    def optimised(self, tolerance: float = 0.01, steps: int = 12) -> Fit:
         """The best parameters for this structure. It stops when a step would lower chi-square by under `tolerance`."""
         fit, damping = self, 0.0
         for _ in range(steps):

@@ -78,7 +78,7 @@ class Field:
         try:
             self._rebuild(fit := self._learn(), self.count)
             self.fits = Fits(fit, self.count, self.count, self.fits.failed)
-        except (np.linalg.LinAlgError, ArithmeticError):
+        except np.linalg.LinAlgError, ArithmeticError:
             self.fits = self.fits._replace(tried=self.count, failed=self.fits.failed + 1)
         return True
 

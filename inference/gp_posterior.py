@@ -69,7 +69,7 @@ class Readings(NamedTuple):
     values: np.ndarray
     noise: np.ndarray
 
-    def take(self, rows: slice | np.ndarray) -> "Readings":
+    def take(self, rows: slice | np.ndarray) -> Readings:
         return Readings(*(column[rows] for column in self))
 
 

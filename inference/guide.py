@@ -17,7 +17,7 @@ MIDDLES = (np.arange(BINS) + 0.5) / BINS
 def guide(around: Linearised, hints: Profiles, prior: Mapping[str, np.ndarray], temperature: float) -> Guide:
     """`prior` holds draws of each continuous site."""
     sds = around.fit.split(np.sqrt(around.variance * temperature * around.fit.variances))
-    births, strides, centres, spreads = {}, {}, {}, {}
+    births, strides, anchors, centres, spreads = {}, {}, {}, {}, {}
     for name, shape in around.fit.profiles.items():
         level, drift = _gaussian((prior[f"{name}.level"] / shape.scale) ** shape.power, shape.levels), (0.0, 1.0)
         coords, hint = around.evidence.unknowns[name].coords, hints[name]
@@ -29,13 +29,14 @@ def guide(around: Linearised, hints: Profiles, prior: Mapping[str, np.ndarray], 
             # Away from the fit's own jumps, any jump is small or new, and its place is less sure.
             distance = np.maximum(np.abs(MIDDLES[:, None] - shape.places) - 1 / BINS, 0)
             strides[name] = np.min(shape.with_parameters(sds[name]).places + 0.1 * distance, axis=1, initial=0.02)
+            anchors[name] = shape.places[distance.argmin(1)] if shape.places.size else MIDDLES
         centres[name], spreads[name] = np.array(LEVELS * [level] + DRIFT_TERMS * [drift] if coords else [level]).T
     walk = {
         site: np.subtract(*np.quantile(draws, [0.84, 0.16], axis=0))
         for site, draws in prior.items()
         if not site.endswith((".place", ".drift", ".noise"))
     }
-    return Guide(births, strides, centres, spreads, walk)
+    return Guide(births, strides, anchors, centres, spreads, walk)
 
 
 def _scores(around: Linearised, name: str, profile: Profile) -> np.ndarray:

@@ -6,6 +6,8 @@ death is judged with everything else adjusted to it. The model's own density acc
 - split: part of a segment takes another level, new or old. That gives birth to one jump, or to two around a pulse.
 - repaint: a whole segment takes another level. That ties or unties levels, or kills the jumps at its ends.
   In two dimensions it is a region that does so.
+- widen, sharpen: one jump becomes two around it, with another level between them, or two become one. A repaint would
+  leave the surviving jump many sd from its place, so without these a chain sticks on such a stair.
 - shift: a jump moves.
 - drift: the polynomial gains or loses its last term.
 """
@@ -19,26 +21,28 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import solve_triangular
+from jax.scipy.stats import norm
 
 from saltus.inference.target import Point, Target, Values, metropolis
 from saltus.models.evidence import DRIFT_TERMS, JUMPS, LEVELS, Curve, Evidence, Unknown
 
 BINS = 256  # of the tables in a guide
-SPLIT, REPAINT, SHIFT, DRIFT, NOISE, WALK = range(6)
-SHARES = (0.2, 0.2, 0.35, 0.08, 0.1, 0.07)  # split and repaint undo each other, and their shares must be equal
-NARROWEST = 1e-3  # pulse that one split makes, as a share of the axis
+SPLIT, REPAINT, WIDEN, SHARPEN, SHIFT, DRIFT, NOISE, WALK = range(8)
+SHARES = (0.16, 0.16, 0.06, 0.06, 0.35, 0.06, 0.09, 0.06)  # moves that undo each other must have equal shares
+NARROWEST = 1e-3  # stretch that a split or a widening makes, as a share of the axis
 
 
 class Guide(NamedTuple):
     """What makes proposals likely to succeed. None of it changes the posterior.
 
     For each unknown, `births` is the probability of each of BINS equal bins, `strides` the posterior sd of a jump
-    there in unit coordinates, and `centre` and `spread` a Gaussian stand-in for the prior on its effects and drift.
-    `walk` has the prior's width for each continuous site.
+    there in unit coordinates, `anchors` the place of the nearest fitted jump, and `centre` and `spread` a Gaussian
+    stand-in for the prior on its effects and drift. `walk` has the prior's width for each continuous site.
     """
 
     births: Mapping[str, Any]
     strides: Mapping[str, Any]
+    anchors: Mapping[str, Any]
     centre: Mapping[str, Any]
     spread: Mapping[str, Any]
     walk: Mapping[str, Any]
@@ -71,9 +75,8 @@ class JumpMoves:
             if unknown.coords == 2:
                 edited, ratio = _relabel(curve, count, own, dice[2:])
             else:
-                edited, ratio = _edit(
-                    curve, count, own, dice[2:], white[0], unknown, guide.births[name], guide.strides[name]
-                )
+                tables = guide.births[name], guide.strides[name], guide.anchors[name]
+                edited, ratio = _edit(curve, count, own, dice[2:], white[0], unknown, tables)
             new.update({f"{name}.{site}": value for site, value in edited.items()})
             log_ratio += ratio
         for index, (name, field) in enumerate(evidence.fields.items()):
@@ -131,31 +134,47 @@ def _relabel(curve: Curve, count: Array, kind: Array, dice: Array) -> tuple[Valu
 
 
 def _edit(
-    curve: Curve, count: Array, kind: Array, dice: Array, normal: Array, unknown: Unknown, births: Array, strides: Array
+    curve: Curve, count: Array, kind: Array, dice: Array, normal: Array, unknown: Unknown, tables: tuple[Array, ...]
 ) -> tuple[Values, Array]:
     """The structure along an axis after a move of this kind, and log q(back) - log q(forth)."""
-    jumps, slots = curve.jumps, jnp.arange(JUMPS + 1)
+    (births, strides, anchors), jumps, slots = tables, curve.jumps, jnp.arange(JUMPS + 1)
     starts = jnp.where(slots <= jumps, jnp.r_[0.0, unknown.unit(curve.place)], 1.0)
     ends, labels = jnp.r_[starts[1:], 1.0], jnp.r_[0, curve.after]
 
     def at(table: Array, unit: Array) -> Array:
         return table[jnp.clip(_pick(unit, BINS), 0, BINS - 1)]
 
+    def log_width(width: Array) -> Array:
+        return jnp.where(width > NARROWEST, -jnp.log(width * -jnp.log(NARROWEST)), -jnp.inf)
+
     def log_split(first: Array, last: Array, is_pulse: Array) -> Array:
         """The density with which a split proposes one cut at `first`, or a pulse from there to `last`."""
-        width = jnp.where(last - first > NARROWEST, 1 / ((last - first) * -jnp.log(NARROWEST)), 0.0)
-        return jnp.log(at(births, first) * BINS / 3 * jnp.where(is_pulse, width, 1.0))
+        return jnp.log(at(births, first) * BINS / 3) + jnp.where(is_pulse, log_width(last - first), 0.0)
 
-    # Both split and repaint give one stretch, within one segment, a level that is old or new.
+    # Split and repaint give one stretch, within one segment, a level that is old or new.
     cut = (jnp.sum(dice[0] > jnp.cumsum(births)[:-1]) + dice[1]) / BINS
     side, label = _pick(dice[2], 3), _pick(dice[3], count + 1)
     splits = kind == SPLIT
     segment = jnp.where(splits, jnp.sum(starts < cut) - 1, _pick(dice[0], jumps + 1))
     first = jnp.where(splits & (side != 0), cut, starts[segment])
     last = jnp.where(splits & (side != 1), cut + (side == 2) * NARROWEST ** dice[4], ends[segment])
+
+    # So do widen and sharpen, once they have moved the end of that segment. The stair runs from `left` to `right`.
+    widens, sharpens = kind == WIDEN, kind == SHARPEN
+    stairs, stair = widens | sharpens, _pick(dice[0], jumps - sharpens) + sharpens
+    left = jnp.where(widens, ends[stair] - dice[1] * NARROWEST ** dice[4], starts[stair])
+    right = jnp.where(widens, left + NARROWEST ** dice[4], ends[stair])
+    stride = at(strides, anchor := at(anchors, (left + right) / 2))
+    single = jnp.where(widens, ends[stair], anchor + stride * normal)
+    fits = (stair < jumps) & (starts[stair] <= left) & (left < single) & (single < right) & (right < ends[stair + 1])
+    widening = norm.logpdf(single, anchor, stride) - log_width(right - left) + jnp.log(right - left)
+    segment, label = jnp.where(stairs, stair, segment), jnp.where(sharpens, labels[stair - 1], label)
+    first, last = jnp.where(stairs, left, first), jnp.where(widens, right, jnp.where(sharpens, single, last))
+    moved = jnp.where(stairs & (slots == stair + 1), last, starts)
+
     wide = jnp.arange(JUMPS + 3)
     source = jnp.where(wide <= segment, wide, jnp.maximum(wide - 2, segment))
-    edges = jnp.r_[jnp.where(wide == segment + 1, first, jnp.where(wide == segment + 2, last, starts[source])), 1.0]
+    edges = jnp.r_[jnp.where(wide == segment + 1, first, jnp.where(wide == segment + 2, last, moved[source])), 1.0]
     painted = jnp.where(wide == segment + 1, label, labels[source])
 
     # Drop empty stretches and those that repeat the one before.
@@ -173,7 +192,11 @@ def _edit(
     )
     forth = jnp.where(splits, log_split(cut, last, side == 2), -jnp.log(jumps + 1.0))
     possible = ~splits | ((born == 1 + (side == 2)) & (last <= ends[segment]))
-    painting = jnp.where(possible & (new_jumps <= JUMPS), back - forth + labelling, -jnp.inf)
+    possible = jnp.where(stairs, fits & (born == jnp.where(widens, 1, -1)), possible)
+    # A sharpening chooses no level.
+    stepping = jnp.where(widens, widening + jnp.log(new_count + 1.0), -widening - jnp.log(count + 1.0))
+    painting = jnp.where(stairs, stepping, back - forth) + labelling
+    painting = jnp.where(possible & (new_jumps <= JUMPS), painting, -jnp.inf)
     painting += born * jnp.log(unknown.high - unknown.low)
 
     # Most shifts are as long as the jump's sd, and a few reach across the axis.
@@ -185,7 +208,7 @@ def _edit(
     shifting = jnp.log(stretch) + 0.5 * normal**2 * (1 - stretch**2)
 
     degree = curve.degree + (kind == DRIFT) * jnp.where(dice[0] < 0.5, 1, -1)
-    paints, shifts = splits | (kind == REPAINT), (kind == SHIFT) & (jumps > 0)
+    paints, shifts = splits | (kind == REPAINT) | stairs, (kind == SHIFT) & (jumps > 0)
     unit = jnp.where(paints, new_starts[1:], there)
     edited = {
         "count": jnp.where(paints, new_count, count),

@@ -29,7 +29,7 @@ class Meshed:
     errors: Mapping[str, np.ndarray] | None = None
 
     @classmethod
-    def first(cls, study: Study, profiles: Profiles, *, optimise: bool = True) -> "Meshed":
+    def first(cls, study: Study, profiles: Profiles, *, optimise: bool = True) -> Meshed:
         """From the smoothed readings, with the equations tightened in steps so that they do not pull it far astray."""
         fields = {name: each.spline for name, each in study.smoothed.items()}
         cells = np.max([each.cells for each in study.smoothed.values()], axis=0)
@@ -45,7 +45,7 @@ class Meshed:
             profiles, fields = fit.profiles, fit.fields
         return cls(fit, tuple(cells.tolist()))
 
-    def refitted(self, profiles: Profiles | None = None, tolerance: float = 0.1, steps: int = 12) -> "Meshed":
+    def refitted(self, profiles: Profiles | None = None, tolerance: float = 0.1, steps: int = 12) -> Meshed:
         """With other coefficients if they are given, and with the noise and the spikes judged afresh.
 
         The sampler learns the noise itself, so weights that are off by a small common factor are left alone.
@@ -61,7 +61,7 @@ class Meshed:
             fit = Fit.start(fit.study, profiles or fit.profiles, self.cells, fit.fields, trust)
         return replace(self, fit=fit.optimised(tolerance, steps))
 
-    def refined(self, inflation: float) -> "Meshed":
+    def refined(self, inflation: float) -> Meshed:
         """With the cells that matter, and no more: spare ones let the fields chase the noise near the edges."""
         current, axes = self, [axis for axis in range(len(self.cells)) if axis not in planar_axes(self.fit.study)]
         for axis in axes:
@@ -98,7 +98,7 @@ class Meshed:
                 current = current.refitted()
         return current
 
-    def _scaled(self, axes: Sequence[int], factor: float) -> "Meshed | None":
+    def _scaled(self, axes: Sequence[int], factor: float) -> Meshed | None:
         """With `factor` times the cells along `axes`, or as many as can be solved, if that is clearly more."""
         fit = self.fit
         for own in factor, factor**0.75, factor**0.5:

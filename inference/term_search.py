@@ -35,7 +35,7 @@ class Prices:
     shares: np.ndarray
 
     @classmethod
-    def of(cls, model: Callable[..., None]) -> "Prices":
+    def of(cls, model: Callable[..., None]) -> Prices:
         with jax.enable_x64(True):
             count, traits, left_traits, shares = jax.device_get(_read_prior(model))
         # A set of terms can fill the slots in any order.

@@ -27,7 +27,7 @@ class Curve(NamedTuple):
     drift: Array
 
     @classmethod
-    def constant(cls, level: Array) -> "Curve":
+    def constant(cls, level: Array) -> Curve:
         none = jnp.zeros((), int)
         return cls(jnp.reshape(level, 1), none, jnp.zeros(0), jnp.zeros(0, int), none, jnp.zeros(0))
 

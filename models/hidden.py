@@ -29,7 +29,7 @@ class Chunks(NamedTuple):
     length: Array  # rows up to the last reading
 
     @classmethod
-    def of(cls, y: ArrayLike) -> "Chunks":
+    def of(cls, y: ArrayLike) -> Chunks:
         y = jnp.asarray(y, float)
         y = y.reshape(len(y), -1)
         size = min(CHUNK, len(y))

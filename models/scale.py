@@ -22,7 +22,7 @@ class Scale(NamedTuple):
     stay: np.ndarray  # rows to add to the expected length of a visit
 
     @classmethod
-    def of(cls, y: ArrayLike) -> "Scale":
+    def of(cls, y: ArrayLike) -> Scale:
         """The scale of a series of shape (rows,) or (rows, columns), with NaN for a gap."""
         y = np.asarray(y, float)
         y = y.reshape(len(y), -1)
@@ -32,7 +32,7 @@ class Scale(NamedTuple):
         return cls((low + high) / 2, high - low, np.nanmean(y, 0), np.nanstd(y, 0), *limits)
 
     @classmethod
-    def without_spikes(cls, y: np.ndarray) -> "Scale":
+    def without_spikes(cls, y: np.ndarray) -> Scale:
         """The scale of a series (rows, columns) for a model with outliers, so that a -9999 cannot widen its priors."""
         y = y.copy()
         for column in y.T:
@@ -55,7 +55,7 @@ class Scale(NamedTuple):
         """The columns that are muted."""
         return self.wanders & (self.memory == 1)
 
-    def coarse(self, columns: np.ndarray, rows: int) -> "Scale":
+    def coarse(self, columns: np.ndarray, rows: int) -> Scale:
         """The scale for a series that trends or wanders in the marked columns, and so has no steady regimes.
 
         Left alone, its noise becomes a random walk that hides any shift of level, and each change in its smoothness
@@ -71,6 +71,6 @@ class Scale(NamedTuple):
             stay=np.where(columns, rows, self.stay).astype(float),
         )
 
-    def muted(self, columns: np.ndarray) -> "Scale":
+    def muted(self, columns: np.ndarray) -> Scale:
         """The scale at which marked coarse columns show no trend: their noise stays large, and may follow it."""
         return self._replace(memory=np.where(columns, 1, self.memory))

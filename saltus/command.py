@@ -99,7 +99,7 @@ def main() -> None:
     """Find where a PDE's coefficient jumps, and to what, with honest intervals."""
 
 
-def job(run: Callable[..., "Result"]) -> click.Command:
+def job(run: Callable[..., Result]) -> click.Command:
     """Make a command of a function that returns a result, with the options that every job takes.
 
     Before the function is called, every `Output` is checked, any `--equation` is parsed, and every `Table` is read.
@@ -204,7 +204,7 @@ def _deliver(result: Any, as_json: bool, out: Path | None, plot: Path | None) ->
         _draw(result, plot)
 
 
-def _draw(result: "Result", path: Path) -> None:
+def _draw(result: Result, path: Path) -> None:
     with _writing(path), replacing(path) as scratch:
         result.plot().savefig(scratch, dpi=130)
 
@@ -218,7 +218,7 @@ def _writing(path: Path | None) -> Iterator[None]:
 
 
 def _many(
-    run: Callable[..., "Result"],
+    run: Callable[..., Result],
     table: str,
     outputs: list[str],
     options: dict[str, Any],
@@ -254,7 +254,7 @@ def _many(
         raise SystemExit(1)
 
 
-def _call(run: Callable[..., "Result"], shared: dict[str, Any], own: dict[str, Any]) -> "Result":
+def _call(run: Callable[..., Result], shared: dict[str, Any], own: dict[str, Any]) -> Result:
     return run(**shared, **own)
 
 

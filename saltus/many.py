@@ -9,6 +9,7 @@ import pickle
 import re
 import uuid
 import warnings
+from annotationlib import Format
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
@@ -108,7 +109,7 @@ def fit_many(
         raise InputError(f"workers must be a whole number above zero, not {workers!r}.")
     parts: dict[Hashable, Any] = dict(data) if by is None else split(read(data, labels=by), by)  # type: ignore[arg-type]
     try:
-        given = inspect.signature(job).bind(None, **options)
+        given = inspect.signature(job, annotation_format=Format.FORWARDREF).bind(None, **options)
     except TypeError as error:
         raise InputError(f"The options do not suit the job: {error}.") from None
     if "progress" in given.signature.parameters:
@@ -240,6 +241,6 @@ def _fingerprint(value: Any) -> str:
     describer.fast = True  # or equal values would differ by which of their parts are shared
     try:
         describer.dump(value)
-    except (pickle.PicklingError, OSError, TypeError, ValueError, AttributeError, RecursionError):
+    except pickle.PicklingError, OSError, TypeError, ValueError, AttributeError, RecursionError:
         return uuid.uuid4().hex
     return hashlib.sha256(stream.getvalue()).hexdigest()

@@ -22,7 +22,7 @@ A job to which the order of rows matters calls `numbers` in place of `tidy`, or 
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any, TypeAlias, Union
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -40,10 +40,9 @@ from saltus.files.source import Source as Source
 from saltus.files.wide import lengthened, sensors_in
 
 if TYPE_CHECKING:
-    import xarray as xr
+    import xarray as xr  # it is slow to import, and a faulty CSV file should be refused at once
 
-# xarray is named in quotes because it is slow to import, and a faulty CSV file should be refused at once.
-Data: TypeAlias = Union[str, PathLike[str], pd.DataFrame, pd.Series, "xr.Dataset", "xr.DataArray", Mapping[str, Any]]
+type Data = str | PathLike[str] | pd.DataFrame | pd.Series | xr.Dataset | xr.DataArray | Mapping[str, Any]
 
 
 def read(
@@ -219,7 +218,7 @@ def _from_memory(data: Any, source: Source, axes: Sequence[str] | None) -> pd.Da
         return from_arrays(data, axes)
     try:
         return pd.DataFrame(data)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         kinds = "a path, a DataFrame, an xarray object or a dict of arrays"
         raise InputError(f"The data must be {kinds}, not {type(data).__name__}.") from None
 
@@ -264,7 +263,7 @@ def _set_clock(table: pd.DataFrame, source: Source, unit: str | None, origin: An
         try:
             start = pd.to_datetime(origin, format="ISO8601") if isinstance(origin, str) else pd.Timestamp(origin)
             source.origins |= {name: start.isoformat() for name, kind in timed.items() if kind == "M"}
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(f"The time origin must be a date such as 2024-03-01T12:00, not {origin!r}.") from None
 
 

@@ -90,7 +90,7 @@ class Result(ABC):
         """
 
     @abstractmethod
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The overview figure."""
 
     @property
@@ -106,7 +106,7 @@ class Result(ABC):
         """The input's file and checksum, its units and the origin of its dates, and the rows that were left out."""
         return Source.of(self.tree)
 
-    def mark_axis(self, axis: "Axis", name: str) -> None:
+    def mark_axis(self, axis: Axis, name: str) -> None:
         """Label a plot's axis with a column's name and unit, as plain text. Numbers that were dates are shown so."""
         from saltus.files.axes import mark_axis
 
@@ -121,14 +121,11 @@ class Result(ABC):
         parts = [self.headline(), "" if table.empty else table.to_string(), "\n".join(self.source.describe())]
         return "\n\n".join(filter(None, parts))
 
-    def to_arviz(self, groups: dict[str, xr.Dataset] | None = None) -> Any:
-        """The draws, in the container that the installed ArviZ takes."""
-        import arviz
-
+    def to_arviz(self, groups: dict[str, xr.Dataset] | None = None) -> xr.DataTree:
+        """The draws, as ArviZ takes them."""
         if groups is None:
             groups = {name: self.tree[name].to_dataset() for name in ARVIZ_GROUPS if name in self.tree}
-        tree = xr.DataTree.from_dict(groups)
-        return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
+        return xr.DataTree.from_dict(groups)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write NetCDF for `saltus.load`. A file already at `path` is replaced only by a complete one."""

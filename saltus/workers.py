@@ -6,12 +6,10 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any
 
 import loky
 from tqdm import tqdm
-
-Key = TypeVar("Key", bound=Hashable)
 
 
 class Processes(Executor):
@@ -59,7 +57,7 @@ def _without_locks() -> None:
     tqdm.set_lock(threading.RLock())
 
 
-def finished(
+def finished[Key: Hashable](
     calls: Mapping[Key, Callable[[], Any]], executor: Executor | None, workers: int | None
 ) -> Iterator[tuple[Key, Any]]:
     """Each call's value as it comes, or the exception with which the executor lost it twice.
@@ -85,7 +83,7 @@ def finished(
             yield from _completed({key: calls[key] for key in batch}, executor)
 
 
-def _completed(calls: Mapping[Key, Callable[[], Any]], executor: Executor) -> Iterator[tuple[Key, Any]]:
+def _completed[Key: Hashable](calls: Mapping[Key, Callable[[], Any]], executor: Executor) -> Iterator[tuple[Key, Any]]:
     futures = {}
     try:
         for key, call in calls.items():

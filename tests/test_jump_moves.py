@@ -1,5 +1,6 @@
 """The moves over jumps against exact enumeration, where a coefficient is read directly in a few slabs."""
 
+import functools
 import itertools
 
 import jax
@@ -11,6 +12,7 @@ import pytest
 from numpyro.handlers import scope
 from scipy import stats
 
+from saltus.inference import jump_moves
 from saltus.inference.chains import run_chains
 from saltus.inference.jump_moves import BINS, Guide, JumpMoves
 from saltus.inference.kernel import BirthDeath
@@ -54,6 +56,7 @@ def sampled(model, temperature, width=1.0):
     guide = Guide(
         {"c": births / births.sum()},
         {"c": np.linspace(0.03, 0.1, BINS)},
+        {"c": np.linspace(0.2, 0.9, BINS)},
         {"c": np.r_[np.ones(LEVELS), np.zeros(DRIFT_TERMS)]},
         {"c": np.full(slots, width)},
         {"c.level": np.ones(LEVELS)},
@@ -96,6 +99,11 @@ def test_with_no_data_the_chain_returns_the_prior():
 
 def test_the_chain_matches_enumeration():
     assert distance(sampled(small, 1.0), enumerated(3.0, 1.5)) < 0.03
+
+
+def test_widening_and_sharpening_match_enumeration_where_they_do_most_of_the_work(monkeypatch):
+    monkeypatch.setattr(jump_moves, "SHARES", (0.02, 0.02, 0.4, 0.4, 0.1, 0.06, 0.0, 0.0))
+    assert distance(sampled(functools.partial(small), 1.0), enumerated(3.0, 1.5)) < 0.03
 
 
 def test_a_swapped_prior_moves_the_answer_as_enumeration_says():

@@ -67,7 +67,7 @@ def test_arviz_reads_the_result(fit, data):
     assert (table["r_hat"] < 1.03).all() and (table["ess_bulk"] > 200).all()
     loo = arviz.loo(draws)
     ideal = -len(data) * (0.5 + np.log(0.003 * np.sqrt(2 * np.pi)))
-    assert (loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo) == pytest.approx(ideal, abs=150)
+    assert loo.elpd == pytest.approx(ideal, abs=150)
 
 
 def test_a_saved_fit_predicts_plots_and_checks_as_the_original(fit, data, tmp_path):
@@ -146,6 +146,12 @@ def test_the_mesh_does_not_chase_the_noise_around_a_faint_pulse():
     fit = saltus.find_jumps(demo.measure(demo.rod(levels, jumps), 1500, 0.005, seed=10_026), **HEAT)
     assert_finds(fit, levels, jumps)
     assert max(fit.to_dict()["cells"]) < 20
+
+
+def test_no_chain_sticks_on_a_stair_where_precise_readings_have_one_jump():
+    for seed in range(2):
+        fit = saltus.find_jumps(demo.cooling_rod(20_000, noise=0.001), **HEAT, seed=seed)
+        assert fit.group("posterior")["c_jump_count"].mean("draw").max() < 2.1
 
 
 def test_a_level_that_returns_is_counted_once():

@@ -121,12 +121,12 @@ def test_a_wandering_series_keeps_a_lasting_shift_and_drops_passing_ones():
 
 
 def test_command(tmp_path):
-    pd.DataFrame({"t": np.arange(400), "y": 5 * STATES + noise(5)}).to_csv(path := tmp_path / "y.csv", index=False)
+    pd.DataFrame({"depth": np.arange(400), "y": 5 * STATES + noise(5)}).to_csv(path := tmp_path / "y.csv", index=False)
     done = CliRunner().invoke(main, ["regimes", str(path), "--series", "y", "--draws", "50", "--json"])
     assert json.loads(done.stdout)["changes"] == CHANGES
     refused = CliRunner().invoke(main, ["regimes", str(path)])
     assert refused.exit_code == 2
-    assert "t, y" in refused.stderr
+    assert "depth, y" in refused.stderr
 
 
 def test_mixture_of_two_columns_with_close_narrow_components(tmp_path):

@@ -26,7 +26,7 @@ Ranges = tuple[tuple[str, tuple[float, float]], ...]
 @click.option("--parameter", type=Range(), multiple=True, help="The range of a number to fit in a token.")
 @click.option("--switching", metavar="COORDINATE", help="Let the coefficients jump along this coordinate, such as t.")
 def discover(
-    data: "pd.DataFrame",
+    data: pd.DataFrame,
     coords: str | None,
     fields: str | None,
     records: tuple[str, ...],
@@ -36,7 +36,7 @@ def discover(
     parameter: Ranges,
     switching: str | None,
     seed: int,
-) -> "Result":
+) -> Result:
     """Find the equations that DATA obeys, their rivals and how sure they are."""
     from saltus.reading import column
 
@@ -78,10 +78,10 @@ def solve(
     condition: tuple[str, ...],
     domain: Ranges,
     periodic: Ranges,
-    at: "pd.DataFrame | None",
+    at: pd.DataFrame | None,
     tolerance: float,
     seed: int,
-) -> "Result":
+) -> Result:
     """Solve differential equations, by a method chosen from their form."""
     wraps = [name for name, _ in periodic]
     ends = dict(domain + periodic)

@@ -95,7 +95,7 @@ class Network:
             texts.append(equation_text(_term(self._names[chosen]), right, 10))
         return texts
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         from saltus.discovery.plots import plot_network
 
         return plot_network(self)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 MOST_BARS, MOST_HISTOGRAMS, MOST_NODES, SLICES = 14, 12, 24, 4
 
 
-def plot_solution(solution: "Solution") -> Figure:
+def plot_solution(solution: Solution) -> Figure:
     fields = solution.fields
     figure = new_figure(7, 0.6 + 3 * len(fields))
     for axes, field in zip(figure.subplots(len(fields), squeeze=False)[:, 0], fields.values()):
@@ -33,7 +33,7 @@ def plot_solution(solution: "Solution") -> Figure:
     return figure
 
 
-def plot_discovery(fit: "Discovery") -> Figure:
+def plot_discovery(fit: Discovery) -> Figure:
     """The data, each term's probability and the Pareto front, over the best equations' coefficients."""
     equations, (measured, smoothed), fields = fit.to_dict()["equations"], fit.record(), fit.settings["fields"]
     best = [f"{own['left']}: {term}" for own in equations for term in own["right"]][:MOST_HISTOGRAMS]
@@ -83,7 +83,7 @@ def plot_discovery(fit: "Discovery") -> Figure:
     return figure
 
 
-def _steps(fit: "Discovery", axes: Axes, index: int) -> None:
+def _steps(fit: Discovery, axes: Axes, index: int) -> None:
     """One coefficient of a switching law, with its 95% band."""
     assert fit.jumps
     (term, entry), along = list(fit.to_dict()["coefficients"].items())[index], fit.settings["switching"]
@@ -96,7 +96,7 @@ def _steps(fit: "Discovery", axes: Axes, index: int) -> None:
     fit.mark_axis(axes.xaxis, along)
 
 
-def plot_network(network: "Network") -> Figure:
+def plot_network(network: Network) -> Figure:
     """The nodes on a ring, coloured by stable group, each with its probability."""
     groups = {name: number for number, group in enumerate(network.groups()) for name in group}
     names = sorted(sorted(network.nodes, key=lambda name: -network.nodes[name])[:MOST_NODES])
@@ -121,7 +121,7 @@ def plot_network(network: "Network") -> Figure:
     return figure
 
 
-def plot_simulation(simulation: "Simulation") -> Figure:
+def plot_simulation(simulation: Simulation) -> Figure:
     """The mean and the 95% band of the solutions against the data: for a field in space, at a few times."""
     band, measured, time = simulation.band(), simulation.tree["measured"].to_dataset(), simulation.settings["time"]
     space = [name for name in simulation.settings["coords"] if name != time]
@@ -148,12 +148,12 @@ def _readings(axes: Axes, field: xr.DataArray, colour: str, label: str | None = 
     axes.scatter(field[field.dims[0]], field, size, colour, linewidths=0, label=label, rasterized=True)
 
 
-def _place(result: "Result", place: dict[str, float]) -> str:
+def _place(result: Result, place: dict[str, float]) -> str:
     source, styles = result.source, {False: ".4g", True: "%Y-%m-%d %H:%M:%S"}
     return ", ".join(f"{n} = {source.dates(n, value):{styles[n in source.origins]}}" for n, value in place.items())
 
 
-def _image(result: "Result", axes: Axes, field: xr.DataArray) -> None:
+def _image(result: Result, axes: Axes, field: xr.DataArray) -> None:
     """A field over its first two coordinates that are not time, or over space and time, at the end of any others."""
     dims = sorted(map(str, field.dims), key=lambda dim: dim in ("t", "time"))
     field = field.isel(dict.fromkeys(dims[2:], -1)).transpose(dims[1], dims[0])

@@ -38,7 +38,7 @@ def _mean_text(equation: Mapping[str, Any], digits: int = 4) -> str:
     return equation_text(equation["left"], {term: own["mean"] for term, own in equation["right"].items()}, digits)
 
 
-def segments(fit: "JumpFit", name: str) -> tuple[np.ndarray, np.ndarray]:
+def segments(fit: JumpFit, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Draws of a coefficient's level in each segment, and of the places between them, one row to a draw."""
     posterior, sequence = fit.tree["posterior"], fit.to_dict()["coefficients"][name].get("sequence", [0])
     levels = np.concatenate(posterior[f"{name}_level"].to_numpy())[:, sequence]
@@ -57,7 +57,7 @@ class Discovery(Result):
         return [_mean_text(equation, 8) for equation in self.to_dict()["equations"]]
 
     @functools.cached_property
-    def jumps(self) -> "JumpFit | None":
+    def jumps(self) -> JumpFit | None:
         """With `switching`, the best equations as `find_jumps` fitted them."""
         if "jumps" not in self.tree:
             return None
@@ -116,7 +116,7 @@ class Discovery(Result):
         return self.tree["posterior"].to_dataset()
 
     @functools.cached_property
-    def network(self) -> "Network":
+    def network(self) -> Network:
         """The Bayesian network over the terms' presence and coefficients, learned from the draws."""
         from saltus.discovery.network import Network
 
@@ -128,7 +128,7 @@ class Discovery(Result):
             raise InputError(f"The records are numbered from 0 to {self.settings['records'] - 1}, not {number!r}.")
         return self.tree["measured"][str(number)].to_dataset(), self.tree["smoothed"][str(number)].to_dataset()
 
-    def simulate(self, count: int = 30, *, record: int = 0, seed: int = 0) -> "Simulation":
+    def simulate(self, count: int = 30, *, record: int = 0, seed: int = 0) -> Simulation:
         """Solve `count` equations drawn from the network, from the initial and boundary values of one record."""
         from saltus.discovery.simulate import simulate
 
@@ -153,7 +153,7 @@ class Discovery(Result):
         values = np.reshape([[row[column] for column in COLUMNS] for row in rows.values()], (-1, len(COLUMNS)))
         return pd.DataFrame(values, index=list(rows), columns=COLUMNS)
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         from saltus.discovery.plots import plot_discovery
 
         return plot_discovery(self)

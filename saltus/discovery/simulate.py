@@ -63,7 +63,7 @@ class Simulation(Result):
             {f"{n}: distance": own for n, own in self.to_dict()["distance"].items()}, orient="index"
         )
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         from saltus.discovery.plots import plot_simulation
 
         return plot_simulation(self)
@@ -91,7 +91,7 @@ class _Readings:
         return self.curves[key](self.mesh[self.time].real(grid[self.time]), orders[self.time])
 
 
-def simulate(fit: "Discovery", count: int, record: int, seed: int) -> Simulation:
+def simulate(fit: Discovery, count: int, record: int, seed: int) -> Simulation:
     settings, (measured, smoothed) = fit.settings, fit.record(record)
     coords, fields = settings["coords"], settings["fields"]
     if len(fit.equations) < len(fields):
@@ -159,7 +159,7 @@ def _solve(system: list[str], readings: _Readings, settings: dict[str, Any], poi
         problem = parse(system, columns=columns, conditions=_conditions(bare, readings, both_ends))
         try:
             found = solve_problem(problem, readings.mesh, readings, tolerance=TOLERANCE, cells=cells).at(points)
-        except (InputError, Meshless):  # only finite volumes take a first-order equation's values at both ends
+        except InputError, Meshless:  # only finite volumes take a first-order equation's values at both ends
             continue
         except Unsolved:
             break

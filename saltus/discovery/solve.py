@@ -70,7 +70,7 @@ class Solution(Result):
     def _repr_html_(self) -> str:
         return f"<div>{self.table().to_html(max_rows=20)}</div>"
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         from saltus.discovery.plots import plot_solution
 
         return plot_solution(self)
@@ -163,7 +163,7 @@ def _by_network(problem: Problem, mesh: Mesh) -> Solved:
 def _ends(domain: Mapping[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
     try:
         ends = {str(name): (float(low), float(high)) for name, (low, high) in domain.items()}
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         ends = {}
     if not ends or not all(-math.inf < low < high < math.inf for low, high in ends.values()):
         raise InputError(f"The domain must give each coordinate two finite ends in rising order, not {domain!r}.")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 ROUNDING = 1e-6  # an imaginary part this much smaller than the real one was left by a Fourier transform
 
 
-def from_xarray(data: "xr.Dataset | xr.DataArray", source: Source) -> pd.DataFrame:
+def from_xarray(data: xr.Dataset | xr.DataArray, source: Source) -> pd.DataFrame:
     """The largest variable and those that share its axes, with a column for each coordinate."""
     if hasattr(data, "to_dataset"):
         data = data.to_dataset(name=data.name or "u")

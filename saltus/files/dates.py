@@ -132,6 +132,6 @@ def _parsed(cells: list[str | None]) -> pd.DatetimeIndex:
         try:
             with warnings.catch_warnings(action="error"):  # a zone's name would be dropped with a warning
                 dates = pd.to_datetime(cells, format="mixed", **options)
-        except (ValueError, Warning):
+        except ValueError, Warning:
             raise InputError("holds times whose zone is unclear. Write it as an offset, such as +01:00.") from None
     return dates

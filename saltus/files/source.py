@@ -48,7 +48,7 @@ class Source:
     unnamed: str | None = None
 
     @classmethod
-    def of(cls, holder: Any) -> "Source":
+    def of(cls, holder: Any) -> Source:
         """A copy of the record in the `attrs` of a table or a tree; an empty one if there is none."""
         return cls(**json.loads(holder.attrs.get("saltus_source", "{}")))
 

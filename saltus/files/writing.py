@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,8 @@ def check_output(path: str | os.PathLike[str]) -> Path:
     """The file that `path` leads to, or an error if it could not be written."""
     target = Path(path).expanduser().resolve()
     try:
+        with suppress(FileNotFoundError):
+            target.stat()  # unlike `exists`, this reports a name that is too long
         if not target.parent.is_dir():
             raise InputError(f"Cannot write {path}: there is no folder {Path(path).parent}.")
         if target.exists() and not target.is_file():
@@ -42,7 +44,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         scratch.replace(target)
 
 
-def write_csv(table: "pd.DataFrame", path: str | os.PathLike[str]) -> None:
+def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write a table without its index. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     table = table.rename(columns=_inert)
     for place, dtype in enumerate(table.dtypes):

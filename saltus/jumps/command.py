@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @click.option("--hidden", multiple=True, help="A field that was not measured.")
 @click.option("--refine/--no-refine", default=True, help="Go on from the PINN and the mixture to the posterior.")
 @click.option("--map", "map_path", type=Output(), help="Write each coefficient at every row of the data, as CSV.")
-def jumps(data: Any, periodic: Any, map_path: Path | None, **options: Any) -> "JumpFit":
+def jumps(data: Any, periodic: Any, map_path: Path | None, **options: Any) -> JumpFit:
     """Find where an equation's coefficients jump, and to what."""
     fit = saltus.find_jumps(data, periodic=dict(periodic), **options)
     if map_path:
@@ -31,7 +31,7 @@ def jumps(data: Any, periodic: Any, map_path: Path | None, **options: Any) -> "J
 
 
 @job
-def demo(seed: int) -> "JumpFit":
+def demo(seed: int) -> JumpFit:
     """Run the main job on generated readings of a cooling rod."""
     from saltus.jumps.demo import JUMPS, LEVELS, cooling_rod
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MOST_DOTS, MOST_SENSORS = 8000, 12
 
 
-def overview(fit: "JumpFit") -> Figure:
+def overview(fit: JumpFit) -> Figure:
     """A row for each measured field, and one for each coefficient that varies."""
     fields = list(fit.tree["spikes"].children)
     varying = [name for name, coords in fit.settings["unknowns"].items() if coords]
@@ -42,7 +42,7 @@ def overview(fit: "JumpFit") -> Figure:
     return figure
 
 
-def worth(fit: "JumpFit", chosen: pd.DataFrame, candidates: pd.DataFrame) -> Figure:
+def worth(fit: JumpFit, chosen: pd.DataFrame, candidates: pd.DataFrame) -> Figure:
     """`candidates` has a column for each coordinate, and the "worth" of one more reading there."""
     coords = [name for name in fit.coords if name in candidates]
     picked = numbers(read_table(chosen, like=fit.source), coords)
@@ -71,13 +71,13 @@ def worth(fit: "JumpFit", chosen: pd.DataFrame, candidates: pd.DataFrame) -> Fig
     return figure
 
 
-def _dots(fit: "JumpFit", name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _dots(fit: JumpFit, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     points, values, spikes = fit.readings(name)
     some = np.random.default_rng(0).permutation(len(values))[:MOST_DOTS]
     return points[some], values[some], spikes[some]
 
 
-def _field(fit: "JumpFit", name: str, data: Axes, models: list[Axes]) -> None:
+def _field(fit: JumpFit, name: str, data: Axes, models: list[Axes]) -> None:
     (points, values, spikes), spline, axes, coords = _dots(fit, name), fit.spline(name), fit.axes, fit.coords
     line, model = np.linspace(0, 1, 300), models[-1]
     if len(axes) == 1:
@@ -120,23 +120,23 @@ def _field(fit: "JumpFit", name: str, data: Axes, models: list[Axes]) -> None:
     model.figure.colorbar(dots, ax=model, label=fit.source.label(name))
 
 
-def _orientation(fit: "JumpFit", first: int, second: int) -> tuple[int, int]:
+def _orientation(fit: JumpFit, first: int, second: int) -> tuple[int, int]:
     """The axes to draw across and up: time runs across."""
     return (second, first) if fit.coords[second] in ("t", "time") else (first, second)
 
 
-def _label(fit: "JumpFit", panel: Axes, title: str, across: str, up: str) -> None:
+def _label(fit: JumpFit, panel: Axes, title: str, across: str, up: str) -> None:
     panel.set_title(title)
     fit.mark_axis(panel.xaxis, across)
     fit.mark_axis(panel.yaxis, up)
 
 
-def _frame(fit: "JumpFit", panel: Axes, title: str, across: int, up: int) -> None:
+def _frame(fit: JumpFit, panel: Axes, title: str, across: int, up: int) -> None:
     _label(fit, panel, title, fit.coords[across], fit.coords[up])
     panel.set(xlim=(fit.axes[across].low, fit.axes[across].high), ylim=(fit.axes[up].low, fit.axes[up].high))
 
 
-def _map(fit: "JumpFit", name: str, network: Axes, final: Axes, doubt: Axes) -> None:
+def _map(fit: JumpFit, name: str, network: Axes, final: Axes, doubt: Axes) -> None:
     across, up = _orientation(fit, *fit.tree[f"coefficients/{name}"].attrs["axes"])
     line, unit = np.linspace(0, 1, 140), np.full((140**2, len(fit.axes)), 0.5)
     unit[:, [across, up]] = np.stack(np.meshgrid(line, line), -1).reshape(-1, 2)
@@ -159,7 +159,7 @@ def _map(fit: "JumpFit", name: str, network: Axes, final: Axes, doubt: Axes) -> 
         _frame(fit, panel, own, across, up)
 
 
-def _residuals(fit: "JumpFit", name: str, panel: Axes) -> None:
+def _residuals(fit: JumpFit, name: str, panel: Axes) -> None:
     points, values, spikes = _dots(fit, name)
     coord = next((coords[0] for coords in fit.settings["unknowns"].values() if coords), fit.coords[-1])
     axis = fit.coords.index(coord)
@@ -175,7 +175,7 @@ def _residuals(fit: "JumpFit", name: str, panel: Axes) -> None:
     _label(fit, panel, "Residuals", coord, f"{name} minus the fit")
 
 
-def _curve(fit: "JumpFit", name: str, panel: Axes) -> None:
+def _curve(fit: JumpFit, name: str, panel: Axes) -> None:
     coord = fit.settings["unknowns"][name][0]
     axis, line, pinn = fit.axes[fit.coords.index(coord)], np.linspace(0, 1, 2000), fit.group(f"pinn/{name}")
     best, low, high = fit.band(name, np.repeat(line[:, None], len(fit.axes), axis=1))
@@ -190,7 +190,7 @@ def _curve(fit: "JumpFit", name: str, panel: Axes) -> None:
     panel.legend(ncols=3, loc="upper center", frameon=False)
 
 
-def _counts(fit: "JumpFit", name: str, bars: Axes, trace: Axes) -> None:
+def _counts(fit: JumpFit, name: str, bars: Axes, trace: Axes) -> None:
     shares = fit.to_dict()["coefficients"][name]["k_probabilities"]
     counts = list(map(int, shares))
     bars.bar(counts, list(shares.values()), color=BLUE)

@@ -89,7 +89,7 @@ class JumpFit(Result):
         rows |= {f"{name} noise": each for name, each in summary["noise"].items()}
         return pd.DataFrame.from_dict(rows, orient="index")
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The readings, the fit and its residuals; then each coefficient with its band, p(K) and the trace of K."""
         from saltus.jumps.plots import overview
 
@@ -128,7 +128,7 @@ class JumpFit(Result):
 
         return suggestions(self, n, candidates, along)[0]
 
-    def plot_suggestions(self, n: int, candidates: Data | None = None, *, along: str | None = None) -> "Figure":
+    def plot_suggestions(self, n: int, candidates: Data | None = None, *, along: str | None = None) -> Figure:
         """What one more reading or sensor is worth at each candidate, and the `n` that `suggest` gives."""
         from saltus.jumps.plots import worth
         from saltus.jumps.suggesting import suggestions
@@ -188,7 +188,7 @@ class JumpFit(Result):
             bases.append(Basis(Axis(**axis), each["degree"], each["repeat"]))  # type: ignore[arg-type]
         return Spline(tuple(bases), group["best"].values.reshape([basis.size for basis in bases]))
 
-    def to_arviz(self, groups: dict[str, xr.Dataset] | None = None) -> Any:
+    def to_arviz(self, groups: dict[str, xr.Dataset] | None = None) -> xr.DataTree:
         """The draws, with each reading's log likelihood (spikes aside) at the draws whose fields were kept.
 
         That is left out for a field with over 60,000 readings, where it would take gigabytes.

@@ -36,7 +36,7 @@ class Checkpoint:
     def reach(self, profiles: Profiles) -> None:
         self.reached = profiles
 
-    def __enter__(self) -> "Checkpoint":
+    def __enter__(self) -> Checkpoint:
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:

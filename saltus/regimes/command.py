@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.option("--max-k", type=click.IntRange(1), help="The most regimes allowed: 10, or 30 for a mixture.")
 @click.option("--k", type=click.IntRange(1), help="Describe this many regimes, in place of the most probable number.")
 @click.option("--draws", type=click.IntRange(1), help="Draws for each chain. By default, until the answer settles.")
-def regimes(data: Any, **options: Any) -> "RegimeFit":
+def regimes(data: Any, **options: Any) -> RegimeFit:
     """Count the regimes in a series, and find their levels and when they switch."""
     from saltus.regimes.series import read_series
 

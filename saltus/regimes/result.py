@@ -50,7 +50,7 @@ class RegimeFit(Result):
         """The chance of each regime at each row, shape (rows, k)."""
         return self.tree["states"]["probability"].to_numpy()
 
-    def counts_to_arviz(self) -> Any:
+    def counts_to_arviz(self) -> xr.DataTree:
         """The trace of K, for ArviZ. It is apart from `to_arviz`, whose draws all have the same K."""
         return self.to_arviz({"posterior": self.tree["counts"].to_dataset()})
 
@@ -89,7 +89,7 @@ class RegimeFit(Result):
                 rows[" ".join(label)] = estimate(draws.isel(place).to_numpy())
         return pd.DataFrame(rows).T
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The series coloured by regime, p(K), the trace of K by chain, and the traces of the levels."""
         from saltus.regimes.plots import overview
 

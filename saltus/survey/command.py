@@ -39,8 +39,8 @@ def _numbers(context: click.Context, option: click.Parameter, text: str | None) 
 @click.option("--rule", type=click.Choice(["lookahead", "straddle", "ambiguity"]), default="lookahead")
 @click.option("--map", "map_file", type=Output(".csv"), help="Write each candidate's label and probabilities.")
 def survey(
-    readings: "pd.DataFrame | None",
-    candidates: "pd.DataFrame",
+    readings: pd.DataFrame | None,
+    candidates: pd.DataFrame,
     count: int,
     noise: str | None,
     value: str | None,
@@ -49,7 +49,7 @@ def survey(
     area: str | None,
     map_file: Path | None,
     **options: Any,
-) -> "Survey":
+) -> Survey:
     """Map thresholds with few readings: print the sites to read next.
 
     Leave READINGS out to get the first sites. A row with no value marks a site that is not to be asked for.
@@ -97,7 +97,7 @@ def _number_or_name(text: str | None) -> float | str | None:
         return text
 
 
-def _value_column(readings: "pd.DataFrame", others: list[Any]) -> str:
+def _value_column(readings: pd.DataFrame, others: list[Any]) -> str:
     spare = ["value"] if "value" in readings else [name for name in readings if name not in others]
     if len(spare) != 1:
         raise saltus.InputError(f"Say with --value which column holds the readings: {', '.join(readings.columns)}.")

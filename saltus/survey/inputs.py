@@ -35,7 +35,7 @@ def finite(values: Any, what: str) -> np.ndarray:
         if np.asarray(values).dtype.kind in "cmM":
             raise TypeError
         array = np.array(values, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"The {what} must be real numbers, in rows of equal length.") from None
     if not (usable := np.abs(array) < LARGEST).all():
         row = f" in row {np.argwhere(~usable)[0, 0] + 1}" if array.ndim else ""

@@ -61,7 +61,7 @@ class SurveyMap(Result):
         sites = pd.DataFrame(self.tree["state"]["point"].to_numpy(), columns=self.settings["plan"]["names"])
         return pd.concat([sites, pd.DataFrame(columns)], axis=1)
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The class map, the ambiguity and the progress."""
         from saltus.survey.plots import overview
 
