@@ -84,7 +84,7 @@ def _scattered(points: np.ndarray, columns: np.ndarray) -> list[Sheet]:
         own[own.copy()] = ~_spiked(column[own], column[own][near.T])
     fits = [_detailed(ends, unit[own], column[own]) for own, column in zip(seen, columns.T)]
     sizes = np.max([[basis.size for basis in fit.spline.bases] for fit in fits], axis=0)
-    axes = tuple(np.linspace(*pair, max(4 * size, 40)) for pair, size in zip(ends, sizes))
+    axes = tuple(np.linspace(*pair, max(4 * int(size), 40)) for pair, size in zip(ends, sizes))
     found = []
     for own, fit, spikes in zip(seen, fits, (given - seen.sum(1)).tolist()):
         counts = np.histogramdd(points[own], list(map(len, axes)), ends)[0]

@@ -69,7 +69,7 @@ class Windows:
         self.grid, self.shape = [len(own) for own in points], [line.size for line in self.lines]
         self.size = math.prod(self.shape)
         # The longest axis varies slowest, for the narrowest band.
-        self.turn = np.argsort(self.shape)[::-1]
+        self.turn = np.argsort(self.shape)[::-1].tolist()
         strides = np.cumprod([1, *np.take(self.shape, self.turn[:0:-1])])[::-1][np.argsort(self.turn)]
         row, column = (sum(np.ix_(*(line.pairs[side] * s for line, s in zip(self.lines, strides)))) for side in (0, 1))
         self.lower = np.flatnonzero(np.greater_equal(row, column))
@@ -82,7 +82,7 @@ class Windows:
 
     def spread(self, weights: np.ndarray, outer: Orders) -> np.ndarray:
         """The transpose of `integrate`."""
-        block = weights.reshape(np.take(self.shape, self.turn)).transpose(np.argsort(self.turn))
+        block = weights.reshape(*np.take(self.shape, self.turn)).transpose(*np.argsort(self.turn))
         return np.ascontiguousarray(
             along_axes([line.weights[order].T for line, order in zip(self.lines, outer)], block)
         )

@@ -1,14 +1,15 @@
 """Drawing each row's regime, and the likelihood given that draw."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from jax import Array
+from jax import Array, lax
 from jax.scipy.special import xlog1py, xlogy
 
-from saltus.models.hidden import CARRIED, OUTLIER, Chunks, Hidden, at
+from saltus.models.hidden import CARRIED, OUTLIER, Chunks, Hidden, at, put
 
 
 class Allocation(NamedTuple):
@@ -19,7 +20,7 @@ class Allocation(NamedTuple):
     outliers: Array  # how many readings are outliers
     centre: Array  # (slots, columns): what the sums are taken about
     sums: Array  # (slots, 2, columns, 6): for fresh and carried noise; of 1, y, previous, y^2, previous^2, y previous
-    states: Array  # as `Hidden.sample_states` gives them
+    states: Any = None  # as `Hidden.sample_states` gives them; normal readings can do without
 
 
 def allocate(key: Array, hidden: Hidden, chunks: Chunks) -> Allocation:
@@ -29,7 +30,9 @@ def allocate(key: Array, hidden: Hidden, chunks: Chunks) -> Allocation:
     normal = _normal(hidden, columns)
     centre = normal[0] if normal else jnp.zeros((hidden.slots, columns))
 
-    def tally(index: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
+    sources, shape = len(hidden.odds()), (2, columns, 6)
+
+    def tally(index: Array, totals: Array) -> Array:
         y, previous = at(chunks.values, index), at(chunks.previous, index)
         kind, regime = _parts(at(states, index), hidden)
         before = jnp.append(jnp.where(index > 0, at(states, index - 1)[-1] % hidden.slots, -1), regime[:-1])
@@ -39,14 +42,28 @@ def allocate(key: Array, hidden: Hidden, chunks: Chunks) -> Allocation:
         follows = (kind[:, None] == CARRIED) & ~jnp.isnan(previous)
         now, then = y - centre[regime], jnp.where(follows, previous - centre[regime], 0)
         terms = jnp.stack([jnp.ones_like(now), now, then, now**2, then**2, now * then], -1)
-        terms = jnp.where((inlier[:, None] & ~jnp.isnan(y))[..., None], terms, 0)
-        cells = (2 * regime[:, None] + follows) * columns + jnp.arange(columns)
-        pairs = jnp.maximum(before, 0) * hidden.slots * markov + regime
-        flags = jnp.stack([counted, inlier, seen & ~inlier], 1)
-        return _add(totals[0], pairs, flags), _add(totals[1], cells.ravel(), terms.reshape(-1, 6))
+        wanted = (inlier[:, None] & ~jnp.isnan(y))[:, None] & jnp.stack([~follows, follows], 1)
+        terms = jnp.where(wanted[..., None], terms[:, None], 0).reshape(len(y), -1)
+        arrivals = counted[:, None] & (before[:, None] * markov == jnp.arange(sources))
+        table = jnp.concatenate([terms, arrivals, inlier[:, None], (seen & ~inlier)[:, None]], 1)
 
-    pairs, sums = chunks.fold(tally, (jnp.zeros((*hidden.odds().shape, 3)), jnp.zeros((hidden.slots, 2, columns, 6))))
-    return Allocation(pairs[..., 0], pairs[..., 1].sum(0), pairs[..., 2].sum(), centre, sums, states)
+        # A sum for each live regime is several times faster than a scatter.
+        def add(own: Array, totals: Array) -> Array:
+            return put(totals, at(totals, own) + jnp.where(regime[:, None] == own, table, 0).sum(0), own)
+
+        return lax.fori_loop(0, hidden.count, add, totals)
+
+    totals = chunks.fold(tally, jnp.zeros((hidden.slots, math.prod(shape) + sources + 2)))
+    sums, moves = totals[:, : math.prod(shape)].reshape(-1, *shape), totals[:, -2 - sources : -2].T
+    return Allocation(moves, totals[:, -2], totals[:, -1].sum(), centre, sums, states)
+
+
+def blank(hidden: Hidden, columns: int) -> Allocation | None:
+    """An allocation full of NaN, if the readings are normal and so one is small enough to keep."""
+    if not _normal(hidden, columns):
+        return None
+    shapes = hidden.odds().shape, (hidden.slots,), (), (hidden.slots, columns), (hidden.slots, 2, columns, 6)
+    return Allocation(*(jnp.full(shape, jnp.nan, float) for shape in shapes))
 
 
 def log_readings(hidden: Hidden, chunks: Chunks, drawn: Allocation) -> Array:
@@ -67,12 +84,6 @@ def log_readings(hidden: Hidden, chunks: Chunks, drawn: Allocation) -> Array:
     count, now, then, now2, then2, both = jnp.moveaxis(drawn.sums, -1, 0)
     squares = now2 + memory * (memory * then2 - 2 * both) + shift * (count * shift - 2 * (now - memory * then))
     return total - 0.5 * jnp.where(count > 0, squares / variance + count * jnp.log(variance), 0).sum()
-
-
-def _add(totals: Array, index: Array, values: Array) -> Array:
-    """Add each of `values` at its flat index into `totals`."""
-    flat = totals.reshape(-1, *values.shape[1:])
-    return flat.at[index].add(values.astype(flat.dtype), mode="promise_in_bounds").reshape(totals.shape)
 
 
 def _parts(states: Array, hidden: Hidden) -> tuple[Array, Array]:

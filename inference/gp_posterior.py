@@ -132,7 +132,7 @@ class Posterior:
         self.factor, self.count = factor, count + 1
         self.points, self.surprise = np.concatenate([self.points, point]), np.append(self.surprise, surprise)
         self.mean, self.variance = self.mean + surprise * row, self.variance - row**2
-        return surprise, pivot**2
+        return surprise, float(pivot**2)
 
     def fork(self, room: int) -> Self:
         """A copy for `room` imagined readings. It borrows the spare rows, so it is good until the next `add` here."""

@@ -75,11 +75,8 @@ def coverage(outline: np.ndarray, directions: np.ndarray, line: np.ndarray) -> t
     Then its derivative by the nodes' moves, as the pixels, nodes and values of a sparse matrix.
     """
     width, pixels = line[1] - line[0], np.stack(np.meshgrid(line, line, indexing="ij"), -1)
-    distance, side, along = (
-        np.full(pixels.shape[:2], width),
-        np.zeros(pixels.shape[:2], int),
-        np.zeros(pixels.shape[:2]),
-    )
+    shape = len(line), len(line)
+    distance, side, along = np.full(shape, width), np.zeros(shape, int), np.zeros(shape)
     ends = np.roll(outline, -1, axis=0)
     lows, highs = np.searchsorted(line, [np.minimum(outline, ends) - width, np.maximum(outline, ends) + width])
     for number, (start, end, low, high) in enumerate(zip(outline, ends, lows, highs)):
@@ -92,8 +89,9 @@ def coverage(outline: np.ndarray, directions: np.ndarray, line: np.ndarray) -> t
     inside = np.where(contains(outline, pixels), 1 - depth**2 / 2, depth**2 / 2)
 
     near = np.flatnonzero(depth > 0)
-    depth, side, along = depth.ravel()[near], side.ravel()[near], along.ravel()[near]
+    sides, share = np.take(side, near), np.take(along, near)
     outward = (ends - outline)[:, ::-1] * [1, -1] / np.linalg.norm(ends - outline, axis=1, keepdims=True)
-    nodes = np.stack([side, (side + 1) % len(outline)])
-    slopes = depth / width * np.stack([1 - along, along]) * np.sum(directions[nodes] * outward[side], axis=-1)
+    nodes = np.stack([sides, (sides + 1) % len(outline)])
+    facing = np.sum(directions[nodes] * outward[sides], axis=-1)
+    slopes = np.take(depth, near) / width * np.stack([1 - share, share]) * facing
     return inside.ravel(), np.tile(near, 2), nodes.ravel(), slopes.ravel()

@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 from numpyro.distributions import biject_to
 
-from saltus.inference.allocation import allocate
+from saltus.inference.allocation import Allocation, allocate, blank
 from saltus.inference.births import birth_death
 from saltus.inference.gibbs import update
 from saltus.inference.lean import part
@@ -17,6 +18,8 @@ from saltus.inference.slots import COUNTS, Site, Slots, check_site, trace_with
 from saltus.inference.splits import split_merge
 from saltus.inference.target import Point, Target, Values
 from saltus.models.hidden import Chunks, Hidden
+
+REDRAWN = 1 / 3  # the least share of sweeps that draw the rows' regimes afresh
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,9 @@ class RegimeMoves:
     rows : int
         A series of more rows than this has births and splits in proportionally fewer sweeps: each costs several passes
         over the data, and the more data there is, the less the count is in doubt.
+    fresh_rows : int
+        With more normal readings than this, up to two sweeps in three reuse the last draw of the rows' regimes, whose
+        sums are kept as "sums". The parameters vary far more given that draw than from one such draw to the next.
     """
 
     birth_rate: float = 1.0
@@ -56,6 +62,7 @@ class RegimeMoves:
     gibbs: bool = True
     walks: int = 2
     rows: int = 1000
+    fresh_rows: int = 20_000
 
     @property
     def counts(self) -> Mapping[str, str]:
@@ -79,10 +86,12 @@ class RegimeMoves:
         model.check()
         slots = model.hidden.slots
         records = {"dwell": jnp.zeros(slots + 1), "occupancy": jnp.zeros(slots), **_records(model)}
+        if len(model.y) > self.fresh_rows and (empty := blank(model.hidden, model.y[0].size)):
+            records["sums"] = ravel_pytree(empty)[0]
         return Point(z | records, jnp.full((), jnp.nan, float))
 
     def __call__(self, key: Array, point: Point, target: Target) -> Point:
-        pace_key, birth_key, split_key, state_key, update_key = jax.random.split(key, 5)
+        pace_key, birth_key, split_key, state_key, update_key, reuse_key = jax.random.split(key, 6)
         model = Slots(target, point.z)
         chunks = Chunks.of(model.y)
 
@@ -98,8 +107,20 @@ class RegimeMoves:
         z = {name: point.z[name] for name in ("count", *model.latent)}
         z["dwell"] = (jnp.arange(model.hidden.slots + 1) == z["count"]).astype(float)
         # The clock for every move is independent of the state: Gibbs sweeps after each birth or death would bias p(K).
-        z = lax.cond(jax.random.uniform(pace_key) * chunks.length < self.rows, restructure, lambda z: z, z)
-        drawn = part(lambda: allocate(state_key, Slots(target, z).hidden, chunks))
+        restructures = jax.random.uniform(pace_key) * chunks.length < self.rows
+        z = lax.cond(restructures, restructure, lambda z: z, z)
+
+        def draw() -> Allocation:
+            return part(lambda: allocate(state_key, Slots(target, z).hidden, chunks))
+
+        if "sums" in point.z:
+            due = jax.random.uniform(reuse_key) < jnp.maximum(self.fresh_rows / chunks.length, REDRAWN)
+            last = ravel_pytree(blank(model.hidden, model.y[0].size))[1](point.z["sums"])
+            stale = due | restructures | jnp.isnan(last.outliers)
+            drawn = lax.cond(stale, lambda: draw()._replace(states=None), lambda: last)
+            z["sums"] = ravel_pytree(drawn)[0]
+        else:
+            drawn = draw()
         z = part(lambda: update(update_key, z, target, chunks, drawn, walks=self.walks, fits=self.gibbs))
         return point._replace(z={**z, "occupancy": drawn.occupancy, **_records(Slots(target, z))})
 

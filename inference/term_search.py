@@ -73,7 +73,7 @@ class Pool:
         self.likelihood, self.fit, self.prices, self.noise = likelihood, fit, prices, noise or likelihood.noise
         self.offset, self.mimics = 0.0, True
         self.vocabulary, self.slots, self.places = likelihood.vocabulary, list[Slot](), dict[Slot, int | None]()
-        self.left_traits = sum(self.vocabulary.traits(left, left) for left in fit.lefts)
+        self.left_traits = np.sum([self.vocabulary.traits(left, left) for left in fit.lefts], axis=0)
         self.left_sizes = [likelihood.size(slot, fit.values) or 1.0 for slot in enumerate(fit.lefts)]
         # The parameters inside tokens are integrated out.
         tangents = np.array([*fit.tangents(self.vocabulary).values()]).reshape(-1, len(fit.residual))

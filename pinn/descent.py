@@ -118,7 +118,7 @@ def descend(
             layout, [part.reshape(leaf.shape) for part, leaf in zip(np.split(flat, ends), leaves)]
         )
 
-    batches, history = jax.device_put(batches), []
+    batches, history = jax.device_put(batches), list[np.ndarray]()
     flat, damping = np.concatenate([leaf.ravel() for leaf in leaves]), 1e-2
     for phase in phases:
         own = phase._replace(flatness=np.float64(phase.flatness * history[-1].sum() if history else 0))

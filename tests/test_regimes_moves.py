@@ -128,6 +128,17 @@ def test_updates_alone(family, priors, settings):
 
 
 @pytest.mark.parametrize("family", MEMORY)
+def test_whole_sweeps_that_reuse_the_rows_regimes(family):
+    moves = RegimeMoves(birth_rate=3.0, rows=1, fresh_rows=1)
+    whole = BirthDeath(kernel(family, "conjugate").model, moves)
+    draws = run_chains(whole, (Y, None), [{"count": np.array(3)}], np.random.default_rng(0), draws=8000, thin=6)
+    draws, (shares, means) = {name: value[0, 200:] for name, value in draws.items()}, exact(family, "conjugate")
+    assert np.isfinite(draws["sums"]).all()
+    assert_agrees(counts(draws), shares, precision=0.015)
+    assert_agrees(sums(draws), shares @ means, precision=0.06)
+
+
+@pytest.mark.parametrize("family", MEMORY)
 def test_conjugate_steps_are_never_refused(family):
     draws = run(family, "conjugate", Settings(gibbs=True))
     for name in ("level", "precision", "weight"):

@@ -178,5 +178,5 @@ def _enough(record: np.ndarray, axes: int) -> bool:
     distinct = min(len(pd.unique(column)) for column in record.T[:axes])
     readings = np.isfinite(record).sum(0).min()
     if axes == 1:
-        return min(distinct, readings) >= LEAST_IN_RECORD
+        return bool(min(distinct, readings) >= LEAST_IN_RECORD)
     return distinct >= LEAST_PER_AXIS and readings >= LEAST_PER_AXIS**axes

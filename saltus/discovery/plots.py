@@ -108,7 +108,8 @@ def plot_network(network: Network) -> Figure:
         if parent in places and child in places:
             stable = groups.get(parent, -1) == groups.get(child, -2)
             style = {"arrowstyle": "-|>", "color": "0.2" if stable else "0.75", "shrinkA": 11, "shrinkB": 11}
-            axes.annotate("", tuple(places[child]), tuple(places[parent]), arrowprops=style)
+            (x, y), (parent_x, parent_y) = places[child], places[parent]
+            axes.annotate("", (x, y), (parent_x, parent_y), arrowprops=style)
     for name, (x, y) in places.items():
         colour = COLOURS[groups[name] % 6] if name in groups else GREY
         axes.scatter(x, y, 40 + 260 * network.nodes[name], colour, marker="o" if ": " in name else "s")

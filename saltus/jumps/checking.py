@@ -33,7 +33,7 @@ def check(fit: JumpFit, runs: int, seed: int, progress: bool) -> pd.DataFrame:
     rebuilder, rng, pairs = Rebuilder(fit), np.random.default_rng(seed), []
     study = rebuilder.study
     for _ in tqdm(range(runs), "Refitting", disable=not progress, leave=False):
-        draw, table = rng.choice(rebuilder.typical), fit.data
+        draw, table = int(rng.choice(rebuilder.typical)), fit.data
         with running(0, progress=False):
             exact, shapes = rebuilder.fit(draw), rebuilder.shapes(draw)
         for name in study.readings:

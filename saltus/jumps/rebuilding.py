@@ -25,7 +25,7 @@ class Rebuilder:
             for name, coords in self.study.problem.unknowns.items()
         }
         votes = np.sum([own.typical(group) for own, group in self.groups.values()], axis=0)
-        self.typical = np.flatnonzero(votes == votes.max())
+        self.typical = np.flatnonzero(votes == votes.max()).tolist()
 
     def shapes(self, draw: int) -> Profiles:
         return {name: own.shape(group, draw, self.study, name) for name, (own, group) in self.groups.items()}

@@ -63,8 +63,8 @@ def find_plateaus(values: ArrayLike, *, seed: int = 0, floor: float | None = Non
     flat = ~_ramps(height)
 
     rng, starts = np.random.default_rng(seed), []
-    for count in START_COUNTS:
-        centres = np.sinh(k_means(height[flat | ~flat.any(), None], count, rng)[0] * WIGGLE) * floor / WIGGLE
+    for start in START_COUNTS:
+        centres = np.sinh(k_means(height[flat | ~flat.any(), None], start, rng)[0] * WIGGLE) * floor / WIGGLE
         starts.append({"count": len(centres), "level": np.resize(centres, (SLOTS, 1))})
     args = (np.where(flat, y, np.nan)[:, None], np.float64(floor))
     draws = run_chains(KERNEL, args, starts, rng, draws=WARM_UP + DRAWS, thin=1, effort=0)

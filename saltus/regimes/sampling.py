@@ -14,7 +14,7 @@ from saltus.regimes.trends import rescaled
 # Draws for each call of the compiled sampler.
 BLOCK = 25
 WARM_UP = 150
-# A longer series warms up on excerpts of this length for this many sweeps, and then on the whole for one block.
+# A longer series warms up on excerpts of this length for this many sweeps, and then on the whole for a block or two.
 PILOT_ROWS, PILOT = 4096, 100
 # Chains in one mode differ in log likelihood by less than this.
 HOPELESS = 30.0
@@ -52,7 +52,7 @@ def sample(
     args = problem.args()
     if long := rows > PILOT_ROWS:
         advance(problem.args(pilot(problem.y, PILOT_ROWS)), PILOT // BLOCK)
-    warm = advance(args, 1 if long else WARM_UP // BLOCK)[-1]
+    warm = advance(args, 2 if "sums" in blank else 1 if long else WARM_UP // BLOCK)[-1]
     if coarsen and (again := rescaled(problem, Draws(warm, markov=markov))):
         return sample(again, rng, bar, draws=draws, k=k, coarsen=True, rescue=rescue)
     if rescue:
@@ -88,8 +88,8 @@ def leaders(log_likelihood: np.ndarray, counts: np.ndarray, shape: tuple[int, ..
 def _affordable(rows: int, markov: bool) -> int:
     """The most draws that a chain takes unasked. A count, unlike a time, keeps the result the same on any machine.
 
-    A mixture gets more, because its sweeps are cheaper and its overlapping components keep K in doubt. From
-    100,000 rows, 100 draws a chain put the error of a level's mean under a tenth of its sd, or else bring a warning.
+    A mixture gets more, because its sweeps are cheaper and its overlapping components keep K in doubt. On the
+    longest series, 200 draws a chain put the error of a level's mean under a tenth of its sd, or else bring a warning.
     """
-    fewest = np.clip(1e7 / rows, 100, 300)
+    fewest = np.clip(3e7 / rows, 200, 300)
     return int(np.clip(6e5 / (rows + 300) if markov else 2.5e6 / (rows + 60), fewest, 15_000))
