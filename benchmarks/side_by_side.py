@@ -17,7 +17,7 @@ from saltus.jumps import demo
 
 # The small matrices of these peers run faster on one thread than on two.
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
-# Levels, jumps, readings, noise, and DeepXDE's seconds. It has no rule to stop, and by then it has long ceased to gain.
+# Levels, jumps, readings, noise, and the seconds that DeepXDE trains for, since it has no rule to stop.
 JUMPS = {
     "rod": ([0.1, 0.25, 0.05], [0.35, 0.7], 4000, 0.0024, 105),
     "wall": ([0.4, 1.2, 0.2], [0.35, 0.7], 4000, 0.003, 105),
