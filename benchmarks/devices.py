@@ -8,7 +8,7 @@ import systems
 
 import saltus
 from saltus.jumps import demo
-from saltus.jumps.stages import prepare
+from saltus.jumps.preparing import prepare
 from saltus.pinn.training import train
 from saltus.runtime import running
 

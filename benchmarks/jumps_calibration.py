@@ -14,7 +14,8 @@ import pandas as pd
 import saltus
 from saltus.jumps import demo
 from saltus.jumps.checking import scored
-from saltus.jumps.stages import prepare, sampled
+from saltus.jumps.preparing import prepare
+from saltus.jumps.stages import sampled
 from saltus.pinn.training import train
 
 # The equation, its unknown, its solution, the noise, and a draw of three levels.

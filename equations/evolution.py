@@ -9,10 +9,9 @@ import sympy
 
 from saltus.equations.errors import InputError
 from saltus.equations.problem import Condition, Problem, evaluate
-from saltus.equations.symbols import Orders, jet, raised, split
+from saltus.equations.symbols import TIME_NAMES, Orders, jet, raised, split
 from saltus.equations.weak import Grid, Known, Mesh
 
-TIME_NAMES = ("t", "time")
 Fields = Callable[[np.ndarray], np.ndarray]
 """A solution: from points of shape (n, coordinates), in the data's units, to values of shape (n, fields)."""
 

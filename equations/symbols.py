@@ -17,6 +17,7 @@ from saltus.equations.errors import InputError
 Orders = tuple[int, ...]
 Form = dict[Orders, sympy.Expr]
 
+TIME_NAMES = ("t", "time")
 MAX_ORDER = 8
 MAX_OPERATIONS = 2000  # in one expression, after the chain rule
 MAX_CALLS = 4_000_000  # of Python functions for one side of an equation, which take about four seconds

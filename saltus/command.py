@@ -127,8 +127,6 @@ def job(run: Callable[..., Result]) -> click.Command:
                 if many.get("by"):
                     _many(run, next(iter(tables)), list(outputs), options, as_json, out, plot, **many)
                 else:
-                    if "data" in tables and (texts := options.get("equation")):
-                        _check_cells(options["data"], texts)
                     _deliver(run(**options), as_json, out, plot)
 
     tables = {str(own.name): own.type for own in command.params if isinstance(own.type, Table)}
@@ -177,17 +175,6 @@ def _read(files: dict[str, str], kinds: dict[str, Table], options: dict[str, Any
         if tables[name].empty and not kinds[name].empty:
             raise saltus.InputError(f"{path} has no rows.")
     return tables
-
-
-def _check_cells(data: Any, equations: list[str]) -> None:
-    """Name a faulty cell in a column that the equations use, before JAX loads."""
-    from saltus.files.names import names_in
-    from saltus.reading import numbers, read_table
-
-    table = read_table(data, equations)
-    # A column of nothing but text may share its name with an unknown or a function, and is left to the job.
-    mixed = [name for name, cells in table.items() if cells.dtype == object and float in set(map(type, cells.dropna()))]
-    numbers(table, [name for name in names_in(equations) if name in mixed])
 
 
 def _deliver(result: Any, as_json: bool, out: Path | None, plot: Path | None) -> None:

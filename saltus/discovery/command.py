@@ -38,6 +38,7 @@ def discover(
     seed: int,
 ) -> Result:
     """Find the equations that DATA obeys, their rivals and how sure they are."""
+    from saltus.discovery.measurements import measure
     from saltus.reading import column
 
     for choice in where:
@@ -45,6 +46,7 @@ def discover(
         cells = data[column(data, name)]
         if (data := data[cells.map(_label) == _label(label)]).empty:
             raise saltus.InputError(f"No row of the data has {choice}.")
+    measure(data, token, coords, fields, records, switching)  # a fault is named before JAX loads
     return saltus.discover(
         data,
         coords=coords,

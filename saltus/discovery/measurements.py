@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from saltus.equations.errors import InputError
-from saltus.equations.evolution import TIME_NAMES
 from saltus.equations.problem import listed
+from saltus.equations.symbols import TIME_NAMES
 from saltus.files.names import renamed, time_column
 from saltus.reading import Data, Source, column, numbers, read_table, tidy
 

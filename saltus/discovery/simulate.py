@@ -10,14 +10,13 @@ from scipy.interpolate import BSpline, make_interp_spline
 from threadpoolctl import threadpool_limits
 
 from saltus.equations.errors import InputError
-from saltus.equations.evolution import TIME_NAMES
 from saltus.equations.paths import through
 from saltus.equations.problem import Problem, evaluate, parse
 from saltus.equations.radau import Meshless, Unsolved
 from saltus.equations.sheet import on_grid, projected
 from saltus.equations.solver import solve_problem
 from saltus.equations.splines import Axis
-from saltus.equations.symbols import Orders, jet
+from saltus.equations.symbols import TIME_NAMES, Orders, jet
 from saltus.equations.weak import Grid
 from saltus.result import Result, estimate
 

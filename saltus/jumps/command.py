@@ -22,9 +22,12 @@ if TYPE_CHECKING:
 @click.option("--hidden", multiple=True, help="A field that was not measured.")
 @click.option("--refine/--no-refine", default=True, help="Go on from the PINN and the mixture to the posterior.")
 @click.option("--map", "map_path", type=Output(), help="Write each coefficient at every row of the data, as CSV.")
-def jumps(data: Any, periodic: Any, map_path: Path | None, **options: Any) -> JumpFit:
+def jumps(data: Any, periodic: Any, map_path: Path | None, refine: bool, seed: int, **problem: Any) -> JumpFit:
     """Find where an equation's coefficients jump, and to what."""
-    fit = saltus.find_jumps(data, periodic=dict(periodic), **options)
+    from saltus.jumps.preparing import prepare
+
+    prepare(data, periodic=dict(periodic), **problem)  # a fault is named before JAX loads
+    fit = saltus.find_jumps(data, periodic=dict(periodic), refine=refine, seed=seed, **problem)
     if map_path:
         write_csv(fit.predict(data, fit.settings["unknowns"]), map_path)
     return fit

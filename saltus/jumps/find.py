@@ -16,9 +16,10 @@ from saltus.inference.fit import Profiles
 from saltus.inference.search import Posterior, Search
 from saltus.jumps import doubts
 from saltus.jumps.draws import from_plateaus, from_posterior
+from saltus.jumps.preparing import Texts, prepare
 from saltus.jumps.result import JumpFit
 from saltus.jumps.resuming import Checkpoint
-from saltus.jumps.stages import Groups, Network, Texts, prepare, proposed, read_plateaus, sampled
+from saltus.jumps.stages import Groups, Network, proposed, read_plateaus, sampled
 from saltus.models.piecewise import piecewise
 from saltus.models.priors import Priors, with_priors
 from saltus.reading import Data, Source

@@ -6,8 +6,8 @@ from saltus.equations.errors import InputError
 from saltus.inference.condensing import condensed
 from saltus.inference.fit import Fit, Profiles
 from saltus.jumps.draws import kind
+from saltus.jumps.preparing import prepare
 from saltus.jumps.result import JumpFit
-from saltus.jumps.stages import prepare
 
 
 class Rebuilder:

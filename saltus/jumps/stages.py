@@ -1,59 +1,29 @@
-"""The first two stages of `find_jumps`. Each can be run alone, on a `Study` from `prepare`.
+"""The first two stages of `find_jumps`. Each can be run alone, on a `Study` from `preparing.prepare`.
 
 What they find is kept as groups of arrays, named as in the result's tree.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from scipy import ndimage
 
-from saltus.equations.errors import InputError
-from saltus.equations.problem import listed, parse
 from saltus.equations.study import Study
 from saltus.inference.carving import carved
 from saltus.inference.fit import Profiles, Shape
 from saltus.inference.patches import RELIEF, Patches
 from saltus.inference.profile import Profile
 from saltus.models.evidence import JUMPS, LEVELS
-from saltus.reading import Data, read_table, tidy
 from saltus.regimes.plateaus import find_plateaus
 
 SIDE = 16
 SAMPLES = SIDE**2  # of the PINN's coefficient, for stage 2
 
-Texts = str | Sequence[str]
 Network = Callable[[str, np.ndarray], np.ndarray]
 """Stage 1's estimate of a field or a coefficient, by name, at points in unit coordinates."""
 Groups = dict[str, xr.Dataset]
-
-
-def prepare(
-    data: Data,
-    equation: Texts,
-    unknown: Texts,
-    *,
-    conditions: Texts = (),
-    periodic: Mapping[str, tuple[float, float]] | None = None,
-    hidden: Texts = (),
-) -> tuple[Study, pd.DataFrame]:
-    """Parse the problem and tie it to the data. The table has the columns and rows that are used."""
-    if not listed(unknown):
-        raise InputError("Name an unknown coefficient, such as 'c(t)'.")
-    table = read_table(data, [*listed(equation), *listed(unknown), *listed(conditions)])
-    problem = parse(
-        equation, columns=list(dict.fromkeys(table)), unknowns=unknown, conditions=conditions, hidden=hidden
-    )
-    if wide := [name for name, coords in problem.unknowns.items() if len(coords) > 2]:
-        raise InputError(f"{wide[0]} varies along more than two coordinates, which is the most that an unknown can.")
-    if len(problem.coords) > 4:
-        raise InputError(f"The equation has {len(problem.coords)} coordinates; the limit is 4.")
-    names = [name for name in (*problem.fields, *problem.inputs) if name not in listed(hidden)]
-    table = tidy(table, problem.coords, names)
-    return Study(problem, {name: table[name].to_numpy() for name in table}, periodic or {}), table
 
 
 def sampled(study: Study, network: Network) -> Groups:
