@@ -15,7 +15,7 @@ from contest import run
 from saltus.inference.level_sets import macro_f1
 from saltus.jumps import demo
 
-# The small matrices of these peers run faster on one thread than on two.
+# These peers' matrices are too small for a second thread to pay.
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
 # Levels, jumps, readings, noise, and the seconds that DeepXDE trains for, since it has no rule to stop.
 JUMPS = {
