@@ -22,7 +22,7 @@ notebooks: .venv/installed
 installs: .venv/installed
 	.ci/installs
 
-# saltus beside its peers, which get an environment of their own. It takes about a quarter of an hour.
+# saltus beside its peers, which get an environment of their own. It takes about 20 minutes.
 bench: .venv/installed .peers/installed
 	$(BIN)/python benchmarks/side_by_side.py .peers/bin/python $(WORK)
 

@@ -15,8 +15,6 @@ from contest import run
 from saltus.inference.level_sets import macro_f1
 from saltus.jumps import demo
 
-# These peers' matrices are too small for a second thread to pay.
-ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
 # Levels, jumps, readings, noise, and the seconds that DeepXDE trains for, since it has no rule to stop.
 JUMPS = {
     "rod": ([0.1, 0.25, 0.05], [0.35, 0.7], 4000, 0.0024, 105),
@@ -28,6 +26,12 @@ JUMPS = {
 def row(work, tool, seconds, memory, accuracy, ours=None):
     ratio = f"{seconds / ours:.1f}" if ours else ""
     print(f"| {work} | {tool} | {seconds:.3g} | {memory:.2f} | {accuracy} | {ratio} |", flush=True)
+
+
+def faster(name, tasks, peers):
+    """A peer's quicker run, of one on a single thread and one on all the cores."""
+    runs = [run(name, tasks, peers, os.environ | threads) for threads in ({"OMP_NUM_THREADS": "1"}, {})]
+    return min(runs, key=lambda own: own.whole)
 
 
 def jumps(problem, peers):
@@ -44,7 +48,7 @@ def jumps(problem, peers):
 
     with tempfile.TemporaryDirectory() as cache:
         cold, warm = (run("ours:jumps", [task], env=os.environ | {"XDG_CACHE_HOME": cache}) for _ in range(2))
-    (ours,), theirs = warm.answers, run("peers.with_deepxde:jumps", [task | {"seconds": seconds}], peers, ONE_THREAD)
+    (ours,), theirs = warm.answers, run("peers.with_deepxde:jumps", [task | {"seconds": seconds}], peers)
     worst = max(abs(own["mean"] - true) / own["sd"] for own, true in zip(ours["estimates"], sorted(levels) + places))
     history, work = theirs.answers[0]["history"], f"jumps, {problem}"
     least = min(error(curve) for _, curve in history)
@@ -59,7 +63,7 @@ def jumps(problem, peers):
 
 def regimes(peers):
     tasks = [{"y": systems.four_states(100_000, seed)} for seed in range(3)]
-    ours, theirs = run("ours:regimes", tasks), run("peers.with_hmmlearn:regimes", tasks[1:], peers, ONE_THREAD)
+    ours, theirs = run("ours:regimes", tasks), faster("peers.with_hmmlearn:regimes", tasks[1:], peers)
     found = ours.answers[1:]
     accuracy = f"K = {[own['k'] for own in found]} of 4; ESS {min(own['ess'] for own in found):.0f}"
     row("regimes, 100,000 rows", "saltus", seconds := np.mean(ours.seconds[1:]), ours.memory, accuracy)
@@ -81,8 +85,8 @@ def discover(peers):
         fields = [systems.noisy(clean, share, seed) for share in (0.05, 0.2, 0.5) for seed in range(3)]
         tasks, terms = [{key: own[key].values for key in "uxt"} for own in fields], truth["u_t"].keys()
         ours = run("ours:discover", [tasks[-1], *tasks])
-        sindy = run("peers.with_pysindy:discover", tasks, peers, ONE_THREAD)
-        epde = run("peers.with_epde:discover", [tasks[0] | {"order": order}], peers, ONE_THREAD)
+        sindy = faster("peers.with_pysindy:discover", tasks, peers)
+        epde = faster("peers.with_epde:discover", [tasks[0] | {"order": order}], peers)
         right = [f"Right in {sum(own.keys() == terms for own in each.answers[-9:])} of 9" for each in (ours, sindy)]
         row(f"discover, {name}", "saltus", seconds := np.mean(ours.seconds[1:]), ours.memory, right[0])
         row("", "PySINDy", np.mean(sindy.seconds), sindy.memory, right[1], seconds)
@@ -98,8 +102,8 @@ def survey(peers):
     truth, ours = np.searchsorted(systems.THRESHOLDS, task["values"]), None
     for work, tool, result in (
         ("survey, 132 queries", "saltus", run("ours:survey", tasks)),
-        ("", "scikit-learn", run("peers.with_gp:scikit_learn", tasks, peers, ONE_THREAD)),
-        ("", "BoTorch", run("peers.with_gp:botorch", tasks[:3], peers, ONE_THREAD)),
+        ("", "scikit-learn", faster("peers.with_gp:scikit_learn", tasks, peers)),
+        ("", "BoTorch", faster("peers.with_gp:botorch", tasks[:3], peers)),
     ):
         score = np.mean([macro_f1(np.array(labels), truth) for labels in result.answers[1:]])
         row(work, tool, seconds := np.mean(result.seconds[1:]), result.memory, f"F1 {score:.3f}", ours)

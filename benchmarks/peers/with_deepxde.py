@@ -74,8 +74,7 @@ class Until(dde.callbacks.Callback):
             self.history.append((now, self.model.net.coefficient(self.probes).ravel().tolist()))
 
 
-def jumps(problem, points, u, probes, seconds, threads=1):
-    torch.set_num_threads(threads)
+def jumps(problem, points, u, probes, seconds):
     dde.config.set_random_seed(0)
     networks, until = Networks(problem), Until(probes)
 

@@ -1,5 +1,7 @@
 """Running the chains for a series: from low and high counts, and for as long as the answer needs."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from tqdm import tqdm
 
@@ -50,9 +52,11 @@ def sample(
         return taken
 
     args = problem.args()
-    if long := rows > PILOT_ROWS:
-        advance(problem.args(pilot(problem.y, PILOT_ROWS)), PILOT // BLOCK)
-    warm = advance(args, 2 if "sums" in blank else 1 if long else WARM_UP // BLOCK)[-1]
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(log_likelihoods, problem, state[:1])  # compiles the smoother while the sampler compiles
+        if long := rows > PILOT_ROWS:
+            advance(problem.args(pilot(problem.y, PILOT_ROWS)), PILOT // BLOCK)
+        warm = advance(args, 2 if "sums" in blank else 1 if long else WARM_UP // BLOCK)[-1]
     if coarsen and (again := rescaled(problem, Draws(warm, markov=markov))):
         return sample(again, rng, bar, draws=draws, k=k, coarsen=True, rescue=rescue)
     if rescue:

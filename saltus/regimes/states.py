@@ -27,8 +27,9 @@ _compiled = lean_jit(_smooth, static=1, effort=1)
 
 def log_likelihoods(problem: Problem, states: list[dict[str, np.ndarray]]) -> np.ndarray:
     """The log density of the whole series at each of the chains' states."""
-    args = jax.device_put(problem.args())
-    return np.array([_smoothed(problem, args, z)[1].sum() for z in states])
+    with jax.enable_x64(True):
+        args = jax.device_put(problem.args())
+        return np.array([_smoothed(problem, args, z)[1].sum() for z in states])
 
 
 def _smoothed(problem: Problem, args: Any, z: dict[str, np.ndarray]) -> list[np.ndarray]:
